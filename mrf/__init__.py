@@ -1,0 +1,84 @@
+"""Markov random fields, factor graphs and conditional random fields on a compiled engine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mrf.errors import ConvergenceWarning as ConvergenceWarning
+from mrf.errors import FormatError as FormatError
+from mrf.errors import IntractableError as IntractableError
+from mrf.errors import ModelError as ModelError
+from mrf.errors import MRFError as MRFError
+from mrf.errors import ZeroProbabilityError as ZeroProbabilityError
+
+if TYPE_CHECKING:
+    from mrf import io as io
+    from mrf.inference.enumeration import Enumerate as Enumerate
+    from mrf.inference.exact import Exact as Exact
+    from mrf.inference.plans import Plan as Plan
+    from mrf.inference.plans import plan as plan
+    from mrf.inference.questions import infer as infer
+    from mrf.inference.questions import log_partition as log_partition
+    from mrf.inference.questions import marginal_map as marginal_map
+    from mrf.inference.questions import most_probable as most_probable
+    from mrf.inference.questions import sample as sample
+    from mrf.inference.questions import top_k as top_k
+    from mrf.inference.results import Posterior as Posterior
+    from mrf.inference.results import Solution as Solution
+    from mrf.model.builders import grid_edges as grid_edges
+    from mrf.model.builders import grid_model as grid_model
+    from mrf.model.builders import pairwise_model as pairwise_model
+    from mrf.model.factor import Factor as Factor
+    from mrf.model.factor_graph import FactorGraph as FactorGraph
+    from mrf.model.potentials import Potts as Potts
+    from mrf.model.potentials import TruncatedLinear as TruncatedLinear
+    from mrf.model.potentials import TruncatedQuadratic as TruncatedQuadratic
+    from mrf.model.random_field import MarkovRandomField as MarkovRandomField
+
+__version__ = "0.1.0"
+
+# Everything but the errors loads when it is first used, so that `import mrf` is quick.
+_SUBPACKAGES = ["engine", "io", "learning", "linear_chain", "markov", "plot", "torch"]
+_NAMES_BY_MODULE = {
+    "inference.enumeration": ["Enumerate"],
+    "inference.exact": ["Exact"],
+    "inference.plans": ["Plan", "plan"],
+    "inference.questions": [
+        "infer",
+        "log_partition",
+        "marginal_map",
+        "most_probable",
+        "sample",
+        "top_k",
+    ],
+    "inference.results": ["Posterior", "Solution"],
+    "model.builders": ["grid_edges", "grid_model", "pairwise_model"],
+    "model.factor": ["Factor"],
+    "model.factor_graph": ["FactorGraph"],
+    "model.potentials": ["Potts", "TruncatedLinear", "TruncatedQuadratic"],
+    "model.random_field": ["MarkovRandomField"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULE_OF, *_SUBPACKAGES})
+
+
+if not TYPE_CHECKING:
+    __all__ = [
+        "ConvergenceWarning",
+        "FormatError",
+        "IntractableError",
+        "MRFError",
+        "ModelError",
+        "ZeroProbabilityError",
+    ]
+    __all__ += _MODULE_OF
+
+    def __getattr__(name):
+        if name in _SUBPACKAGES:
+            return import_module(f"mrf.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'mrf' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"mrf.{_MODULE_OF[name]}"), name)
+        return globals()[name]

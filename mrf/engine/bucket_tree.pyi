@@ -1,0 +1,15 @@
+from typing import final
+
+from mrf.engine.factors import Factors, Ints
+
+@final
+class BucketTree:
+    bucket_count: int
+    most_inputs: int
+    most_states: int
+    width: int
+    work: float
+    kept_entries: float
+    passing_entries: float
+    largest_pair: float
+    def __init__(self, factors: Factors, order: Ints) -> None: ...

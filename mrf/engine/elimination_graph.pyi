@@ -1,0 +1,23 @@
+from typing import final
+
+from mrf.engine.factors import Factors, Flags, Ints
+
+def peel_leaves(factors: Factors, remaining: Flags, late: Flags | None) -> Ints: ...
+
+@final
+class EliminationGraph:
+    width: int
+    work: float
+    entries: float
+    effort: int
+    @staticmethod
+    def of(factors: Factors, remaining: Flags, late: Flags | None) -> EliminationGraph: ...
+    def copy(self) -> EliminationGraph: ...
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def order(self) -> Ints: ...
+    def eliminate_safe(self) -> None: ...
+    def eliminate_greedily(
+        self, seed: int, noise: float, sweep: float, work_limit: float
+    ) -> None: ...

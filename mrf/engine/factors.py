@@ -1,0 +1,177 @@
+"""A model's factors as flat arrays: the form in which every kernel takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mrf.engine import tables
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Longs = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+FREE = -1  # in an array of each variable's fixed state: this one has none
+
+
+class TableKind(IntEnum):
+    """What a table's values mean. The numbers are saved in files, and repeated in factor_view."""
+
+    DENSE = 0  # every log weight, in C order
+    POTTS = 1  # (strength): strength where i == j, else 0
+    LINEAR = 2  # (weight, cap): -weight * min(|i - j|, cap)
+    QUADRATIC = 3  # (weight, cap): -weight * min((i - j)^2, cap)
+
+
+class Factors(NamedTuple):
+    """Factor f has the variables `scope(f)` and the table `table_ids[f]`, which others may share.
+
+    Factors that share a table have the same shape. The arrays are contiguous and never changed.
+    """
+
+    cardinalities: Ints  # (variables,)
+    scope_starts: Longs  # (factors + 1,) into scope_variables
+    scope_variables: Ints
+    table_ids: Ints  # (factors,)
+    table_starts: Longs  # (tables + 1,) into values
+    table_kinds: NDArray[np.uint8]  # (tables,)
+    values: Floats
+
+    @classmethod
+    def ragged(
+        cls,
+        cardinalities: Ints,
+        arities: ArrayLike,
+        scope_variables: ArrayLike,
+        sizes: ArrayLike,
+        values: Floats,
+    ) -> Factors:
+        """Factors of any shapes, each with a dense table of its own."""
+        table_starts = starts_of(sizes)
+        count = len(table_starts) - 1
+        return cls(
+            cardinalities,
+            starts_of(arities),
+            np.ascontiguousarray(scope_variables, np.int32),
+            np.arange(count, dtype=np.int32),
+            table_starts,
+            np.zeros(count, np.uint8),
+            values,
+        )
+
+    @classmethod
+    def group(
+        cls, cardinalities: Ints, scopes: Ints, rows: Floats, kind: TableKind = TableKind.DENSE
+    ) -> Factors:
+        """Factors of one shape: (m, arity) scopes, and a row of values for each or one for all."""
+        count, arity = scopes.shape
+        return cls(
+            cardinalities,
+            _multiples(arity, count),
+            scopes.reshape(-1),
+            np.arange(count, dtype=np.int32) if len(rows) == count else np.zeros(count, np.int32),
+            _multiples(rows.shape[1], len(rows)),
+            np.full(len(rows), kind, np.uint8),
+            rows.reshape(-1),
+        )
+
+    @classmethod
+    def join(cls, cardinalities: Ints, parts: Sequence[Factors]) -> Factors:
+        """The factors of all the parts, in order."""
+        if not parts:
+            return cls.ragged(cardinalities, (), (), (), np.empty(0))
+        if len(parts) == 1:
+            return cls(cardinalities, *parts[0][1:])
+        factor_counts = [part.factor_count for part in parts]
+        table_counts = [len(part.table_kinds) for part in parts]
+        return cls(
+            cardinalities,
+            _join_starts([part.scope_starts for part in parts]),
+            np.concatenate([part.scope_variables for part in parts]),
+            _join_shifted(
+                [part.table_ids for part in parts], table_counts, np.empty(sum(factor_counts), "i4")
+            ),
+            _join_starts([part.table_starts for part in parts]),
+            np.concatenate([part.table_kinds for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
+    @property
+    def factor_count(self) -> int:
+        return len(self.table_ids)
+
+    @property
+    def is_dense(self) -> bool:
+        return not np.count_nonzero(self.table_kinds)
+
+    def scope(self, factor: int) -> Ints:
+        return self.scope_variables[self.scope_starts[factor] : self.scope_starts[factor + 1]]
+
+    def log_table(self, factor: int) -> Floats:
+        """A factor's log weights, with an axis for each variable of its scope."""
+        shape = self.cardinalities[self.scope(factor)]
+        table = self.table_ids[factor]
+        if self.table_kinds[table] == TableKind.DENSE:
+            values = self.values[self.table_starts[table] : self.table_starts[table + 1]]
+            return values.reshape(shape)
+        return tables.expand_factor(self, factor)
+
+    def dense_sizes(self) -> Longs:
+        """The number of entries that each table has when it is written out."""
+        sizes = np.diff(self.table_starts)
+        if not self.is_dense:
+            structured = np.flatnonzero(self.table_kinds[self.table_ids])
+            sizes[self.table_ids[structured]] = self.structured_shapes(structured).prod(axis=0)
+        return sizes
+
+    def structured_shapes(self, factors: Longs) -> Longs:
+        """The numbers of rows, and of columns, of some factors on pairs."""
+        first = self.scope_starts[factors]
+        pairs = self.scope_variables[np.stack([first, first + 1])]
+        return np.asarray(self.cardinalities[pairs], np.int64)
+
+    def dense(self) -> Factors:
+        """The same factors with every structured table written out."""
+        if self.is_dense:
+            return self
+        starts = starts_of(self.dense_sizes())
+        return self._replace(
+            table_starts=starts,
+            table_kinds=np.zeros_like(self.table_kinds),
+            values=tables.expand_tables(self, starts),
+        )
+
+
+def starts_of(sizes: ArrayLike) -> Longs:
+    """Where each of consecutive runs starts, and where the last one ends."""
+    sizes = np.asarray(sizes, np.int64)
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, out=starts[1:])
+    return starts
+
+
+def _multiples(step: int, count: int) -> Longs:
+    if step == 0:
+        return np.zeros(count + 1, np.int64)
+    return np.arange(0, step * count + 1, step, dtype=np.int64)
+
+
+def _join_starts(parts: list[Longs]) -> Longs:
+    joined = np.zeros(sum(map(len, parts)) - len(parts) + 1, np.int64)
+    _join_shifted([part[1:] for part in parts], [int(part[-1]) for part in parts], joined[1:])
+    return joined
+
+
+def _join_shifted(parts: list[NDArray[Any]], steps: list[int], out: NDArray[Any]) -> NDArray[Any]:
+    """Concatenate into `out`, adding to each part the steps of the parts before it."""
+    position = shift = 0
+    for part, step in zip(parts, steps, strict=True):
+        np.add(part, shift, out=out[position : position + len(part)])
+        position += len(part)
+        shift += step
+    return out

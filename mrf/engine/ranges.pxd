@@ -1,0 +1,42 @@
+# The range of a table, which proves that plain products of it neither underflow nor overflow.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from mrf.engine.semiring cimport LANES, fill, larger, smaller
+
+
+cdef struct Range:
+    double low  # the least entry that is not the semiring's zero; inf if there is none
+    double high
+
+
+cdef inline Range empty_range() noexcept nogil:
+    return Range(INFINITY, -INFINITY)
+
+
+cdef inline void widen(Range* found, const double* row, int64_t length, double zero) noexcept nogil:
+    """Make a range hold a row's entries."""
+    cdef double[LANES] lows, highs
+    cdef double value, low = found.low, high = found.high
+    cdef int64_t i, lane, done = 0
+    if length >= 4 * LANES:
+        fill(lows, low, LANES)
+        fill(highs, high, LANES)
+        while done + LANES <= length:
+            for lane in range(LANES):
+                value = row[done + lane]
+                lows[lane] = smaller(lows[lane], value if value > zero else INFINITY)
+                highs[lane] = larger(highs[lane], value)
+            done += LANES
+        for lane in range(LANES):
+            low, high = smaller(low, lows[lane]), larger(high, highs[lane])
+    for i in range(done, length):
+        low = smaller(low, row[i] if row[i] > zero else INFINITY)
+        high = larger(high, row[i])
+    found.low, found.high = low, high
+
+
+cdef inline double bits_between(Range logs) noexcept nogil:
+    """How many powers of two a range of logs spans."""
+    return (logs.high - logs.low) * 1.4426950408889634 if logs.high > logs.low else 0.0

@@ -1,0 +1,168 @@
+# The semirings, and arithmetic on rows of numbers in them.
+#
+# A kernel takes `Semiring* ring` as its first argument, and is called with a typed null pointer:
+# `kernel(<MaxPlus*>NULL, ...)`. The type selects the arithmetic at compile time.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from mrf.engine.elementary cimport fast_exp, fast_log
+
+
+ctypedef struct SumProduct:  # (+, *) on weights: fast, but only safe within SAFE_BITS
+    char unused
+
+ctypedef struct LogSum:  # (log-sum-exp, +) on logs: always safe
+    char unused
+
+ctypedef struct MaxPlus:  # (max, +) on logs
+    char unused
+
+ctypedef fused Semiring:
+    SumProduct
+    LogSum
+    MaxPlus
+
+cdef enum:
+    # Weights between 2^-SAFE_BITS and 2^SAFE_BITS can be summed without overflow or underflow.
+    SAFE_BITS = 900
+    # A running sum or maximum vectorises only when it is spread over several accumulators.
+    LANES = 8
+
+
+cdef inline double zero(Semiring* ring) noexcept nogil:
+    if Semiring is SumProduct:
+        return 0.0
+    else:
+        return -INFINITY
+
+
+cdef inline double one(Semiring* ring) noexcept nogil:
+    if Semiring is SumProduct:
+        return 1.0
+    else:
+        return 0.0
+
+
+cdef inline double times(Semiring* ring, double a, double b) noexcept nogil:
+    if Semiring is SumProduct:
+        return a * b
+    else:
+        return a + b
+
+
+cdef inline double plus(Semiring* ring, double a, double b) noexcept nogil:
+    if Semiring is SumProduct:
+        return a + b
+    elif Semiring is MaxPlus:
+        return larger(a, b)
+    else:
+        return larger(a, b) + fast_log(1.0 + fast_exp(smaller(a, b) - larger(a, b)))
+
+
+cdef inline double larger(double a, double b) noexcept nogil:
+    return a if a > b else b
+
+
+cdef inline double smaller(double a, double b) noexcept nogil:
+    return a if a < b else b
+
+
+cdef inline void fill(double* row, double value, int64_t length) noexcept nogil:
+    cdef int64_t i
+    for i in range(length):
+        row[i] = value
+
+
+cdef inline void scale(Semiring* ring, double* row, double factor, int64_t length) noexcept nogil:
+    cdef int64_t i
+    for i in range(length):
+        row[i] = times(ring, row[i], factor)
+
+
+cdef inline double dot(
+    Semiring* ring, const double* a, const double* b, int64_t length
+) noexcept nogil:
+    """The sum over i of a[i] * b[i]."""
+    cdef double[LANES] lanes
+    cdef double result = zero(ring)
+    cdef int64_t i, lane, done = 0
+    if length >= LANES:
+        for lane in range(LANES):
+            lanes[lane] = times(ring, a[lane], b[lane])
+        done = LANES
+        while done + LANES <= length:
+            for lane in range(LANES):
+                lanes[lane] = plus(
+                    ring, lanes[lane], times(ring, a[done + lane], b[done + lane])
+                )
+            done += LANES
+        result = fold_lanes(ring, lanes)
+    for i in range(done, length):
+        result = plus(ring, result, times(ring, a[i], b[i]))
+    return result
+
+
+cdef inline double total(Semiring* ring, const double* row, int64_t length) noexcept nogil:
+    """The sum of a row."""
+    cdef double[LANES] lanes
+    cdef double result = zero(ring)
+    cdef int64_t i, lane, done = 0
+    if length >= LANES:
+        fill(lanes, result, LANES)
+        while done + LANES <= length:
+            for lane in range(LANES):
+                lanes[lane] = plus(ring, lanes[lane], row[done + lane])
+            done += LANES
+        result = fold_lanes(ring, lanes)
+    for i in range(done, length):
+        result = plus(ring, result, row[i])
+    return result
+
+
+cdef inline double fold_lanes(Semiring* ring, const double* lanes) noexcept nogil:
+    return plus(
+        ring,
+        plus(ring, plus(ring, lanes[0], lanes[4]), plus(ring, lanes[2], lanes[6])),
+        plus(ring, plus(ring, lanes[1], lanes[5]), plus(ring, lanes[3], lanes[7])),
+    )
+
+
+cdef struct Matrix:  # entry (r, c) is values[r * row_stride + c * column_stride]
+    const double* values
+    int64_t rows
+    int64_t columns
+    int64_t row_stride
+    int64_t column_stride
+
+
+cdef inline Matrix transposed(Matrix m) noexcept nogil:
+    return Matrix(m.values, m.columns, m.rows, m.column_stride, m.row_stride)
+
+
+cdef inline void vector_times_matrix(
+    Semiring* ring, const double* vector, Matrix m, double* out
+) noexcept nogil:
+    """out[c] = the sum over r of vector[r] * m[r, c]."""
+    cdef double[LANES] lanes
+    cdef double result
+    cdef const double* row
+    cdef int64_t r, c, lane, done = 0
+    if m.row_stride == 1 and m.rows >= LANES:
+        for c in range(m.columns):
+            out[c] = dot(ring, vector, m.values + c * m.column_stride, m.rows)
+        return
+    while m.column_stride == 1 and done + LANES <= m.columns:
+        fill(lanes, zero(ring), LANES)
+        for r in range(m.rows):
+            row = m.values + r * m.row_stride + done
+            for lane in range(LANES):
+                lanes[lane] = plus(ring, lanes[lane], times(ring, vector[r], row[lane]))
+        for lane in range(LANES):
+            out[done + lane] = lanes[lane]
+        done += LANES
+    for c in range(done, m.columns):
+        row, result = m.values + c * m.column_stride, zero(ring)
+        for r in range(m.rows):
+            result = plus(ring, result, times(ring, vector[r], row[r * m.row_stride]))
+        out[c] = result

@@ -1,0 +1,12 @@
+cimport cython
+
+cdef struct Scale:
+    double log_peak  # a table's largest log, which its weights leave out
+    double bits  # how many powers of two its positive weights span
+
+
+@cython.final
+cdef class Weights:
+    cdef double* values
+    cdef Scale* scales
+    cdef list arrays
