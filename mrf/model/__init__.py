@@ -1,0 +1,1 @@
+"""Variables, factors and the models made of them. Nothing here knows an inference algorithm."""

@@ -1,0 +1,115 @@
+"""Pairwise models on grids and on networkx graphs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mrf.engine.factors import Ints
+from mrf.errors import ModelError
+from mrf.model.factor_graph import FactorGraph
+from mrf.model.potentials import Structured
+from mrf.model.variables import States
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Potential = ArrayLike | Structured
+
+
+def grid_edges(shape: Sequence[int]) -> Ints:
+    """The (m, 2) pairs of neighbouring cells in a grid whose cells are numbered in C order.
+
+    The pairs along axis 0 come first, then those along axis 1, and so on, each in C order.
+
+    Examples
+    --------
+    >>> grid_edges((2, 2)).tolist()
+    [[0, 2], [1, 3], [0, 1], [2, 3]]
+    """
+    cells = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    edges = [np.empty((0, 2), np.int32)]
+    for axis in range(cells.ndim):
+        before = (slice(None),) * axis
+        ends = cells[(*before, slice(None, -1))], cells[(*before, slice(1, None))]
+        edges.append(np.stack(ends, axis=-1).reshape(-1, 2))
+    return np.concatenate(edges)
+
+
+def grid_model(log_unary: ArrayLike, log_pairwise: Potential) -> FactorGraph:
+    """A model with a variable for each cell of a grid, numbered in C order.
+
+    Parameters
+    ----------
+    log_unary : (rows, columns, states) array, or with any other number of grid axes
+    log_pairwise : (states, states) array, one such table for each of `grid_edges`, or `Potts`
+    """
+    unary = np.asarray(log_unary)
+    if unary.ndim < 2:
+        raise ModelError(f"log_unary needs the shape (*grid, states), not {unary.shape}")
+    cells = math.prod(unary.shape[:-1])
+    model = FactorGraph(np.full(cells, unary.shape[-1], np.int32))
+    scopes = np.arange(cells, dtype=np.int32)[:, None]
+    model.add_factors(scopes, log=unary.reshape(cells, unary.shape[-1]))
+    _add_logs(model, grid_edges(unary.shape[:-1]), log_pairwise)
+    return model
+
+
+def pairwise_model(
+    graph: nx.Graph[Any],
+    states: States | Mapping[Any, States] = 2,
+    *,
+    log_unary: ArrayLike | Mapping[Any, ArrayLike] | None = None,
+    log_pairwise: Potential | Mapping[Any, Potential] | None = None,
+) -> FactorGraph:
+    """A model with a factor on each node and each edge of a graph.
+
+    Parameters
+    ----------
+    graph : networkx.Graph
+    states : int, list of labels, or dict
+        The states of every node, or of each node by name.
+    log_unary, log_pairwise : array, dict, or structured potential
+        One log table for all, one for each in the order of `graph.nodes` or `graph.edges`, or a
+        dict of them by node or by edge.
+    """
+    model = FactorGraph(node_states(graph, states))
+    if isinstance(log_unary, Mapping):
+        for node, logs in log_unary.items():
+            model.add_factor((node,), log=logs)
+    elif log_unary is not None:
+        model.add_factors([(node,) for node in graph], log=log_unary)
+    if isinstance(log_pairwise, Mapping):
+        for edge, potential in log_pairwise.items():
+            if not (isinstance(edge, tuple) and len(edge) == 2 and graph.has_edge(*edge)):
+                raise ModelError(f"log_pairwise: {edge!r} is not an edge of the graph")
+            _add_logs(model, [edge], potential)
+    elif log_pairwise is not None:
+        _add_logs(model, graph.edges(), log_pairwise)
+    return model
+
+
+def node_states(graph: nx.Graph[Any], states: States | Mapping[Any, States]) -> dict[Any, States]:
+    """The states of each node of an undirected graph without self-loops."""
+    if not hasattr(graph, "is_directed") or graph.is_directed():
+        raise ModelError(f"expected an undirected networkx graph, not {type(graph).__name__}")
+    for node, neighbours in graph.adjacency():
+        if node in neighbours:
+            raise ModelError(f"the graph has an edge from {node!r} to itself")
+    if not isinstance(states, Mapping):
+        return dict.fromkeys(graph, states)
+    for node in graph:
+        if node not in states:
+            raise ModelError(f"states has no entry for the node {node!r}")
+    return {node: states[node] for node in graph}
+
+
+def _add_logs(model: FactorGraph, edges: Iterable[Any], potential: Potential) -> None:
+    if isinstance(potential, Structured):
+        model.add_factors(edges, potential)
+    else:
+        model.add_factors(edges, log=potential)

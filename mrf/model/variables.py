@@ -1,0 +1,247 @@
+"""Variables and their states: the translation between users' names and the engine's indices."""
+
+from __future__ import annotations
+
+import reprlib
+from array import array
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mrf.engine.factors import FREE, Ints
+from mrf.errors import ModelError
+
+States = int | np.integer[Any] | Iterable[Hashable]  # a count k means the labels 0..k-1
+Assignment = Mapping[Any, Any]  # variable name -> state label
+MOST_STATES = 2**31 - 1
+
+
+class Variables:
+    """Named variables in order, each with its state labels."""
+
+    def __init__(self, states: Mapping[Any, States] | ArrayLike = ()) -> None:
+        self._counts = array("i")
+        self._indices: dict[Hashable, int] | None = {}  # None when the names are 0..n-1
+        self._labels: dict[int, dict[Hashable, int]] = {}  # only for labels other than 0..k-1
+        self._names: Sequence[Any] | None = None
+        self._cardinalities: Ints | None = None
+        if isinstance(states, Mapping):
+            for name, its_states in states.items():
+                self.add(name, its_states)
+        else:
+            self._counts.frombytes(_checked_counts(states).data.cast("B"))
+            self._indices = None
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def __contains__(self, name: object) -> bool:
+        return _find(self._indices, len(self._counts), name) is not None
+
+    def copy(self) -> Variables:
+        twin = Variables({})
+        twin._counts = self._counts[:]
+        twin._indices = None if self._indices is None else dict(self._indices)
+        twin._labels = dict(self._labels)
+        return twin
+
+    def add(self, name: Hashable, states: States) -> None:
+        """Append a variable. Only the owner of this object may call it; others take a `copy`."""
+        if not isinstance(name, Hashable):
+            raise ModelError(f"a variable's name must be hashable, and {name!r} is not")
+        if name in self:
+            raise ModelError(f"the variable {name!r} already exists")
+        index = len(self._counts)
+        if isinstance(states, int | np.integer):
+            count = int(states)
+        else:
+            labels = _checked_labels(name, states)
+            count = len(labels)
+            if labels:
+                self._labels[index] = labels
+        if not 1 <= count <= MOST_STATES:
+            raise ModelError(f"variable {name!r} needs 1 to {MOST_STATES} states, not {count}")
+        if self._indices is None and not (type(name) is int and name == index):
+            self._indices = {i: i for i in range(index)}
+        if self._indices is not None:
+            self._indices[name] = index
+        self._counts.append(count)
+        self._names = self._cardinalities = None
+
+    @property
+    def names(self) -> Sequence[Any]:
+        if self._names is None:
+            self._names = range(len(self)) if self._indices is None else tuple(self._indices)
+        return self._names
+
+    @property
+    def cardinalities(self) -> Ints:
+        if self._cardinalities is None:
+            self._cardinalities = np.frombuffer(self._counts.tobytes(), np.int32)
+        return self._cardinalities
+
+    @property
+    def labelled(self) -> Iterable[int]:
+        """The variables whose states have labels of their own."""
+        return self._labels.keys()
+
+    def index(self, name: object) -> int:
+        index = _find(self._indices, len(self._counts), name)
+        if index is None:
+            raise ModelError(f"unknown variable {name!r}; the variables are {brief(self.names)}")
+        return index
+
+    def scope(self, names: Iterable[Any]) -> list[int]:
+        """The indices of distinct variables."""
+        names = as_scope(names)
+        indices = [self.index(name) for name in names]
+        if len(set(indices)) < len(indices):
+            twice = next(name for i, name in enumerate(names) if indices[i] in indices[:i])
+            raise ModelError(f"variable {twice!r} is twice in {names!r}")
+        return indices
+
+    def indices(self, names: Iterable[Any]) -> Ints:
+        """The indices of many variables, without a Python loop where the names allow it."""
+        if self._indices is None:
+            return self._numbered(names if isinstance(names, np.ndarray) else list(names))
+        names = names.tolist() if isinstance(names, np.ndarray) else list(names)
+        try:
+            return np.fromiter(map(self._indices.__getitem__, names), np.int32, len(names))
+        except (KeyError, TypeError):
+            return np.array([self.index(name) for name in names], np.int32)
+
+    def _numbered(self, names: Any) -> Ints:
+        if isinstance(names, list) and all(type(name) is int for name in names):
+            names = np.array(names)
+        if (
+            isinstance(names, np.ndarray)
+            and names.dtype.kind in "iu"
+            and names.ndim == 1
+            and (names.size == 0 or (names.min() >= 0 and names.max() < len(self)))
+        ):
+            return names.astype(np.int32)
+        names = names.tolist() if isinstance(names, np.ndarray) else names
+        return np.array([self.index(name) for name in names], np.int32)
+
+    def shape(self, indices: Iterable[int]) -> tuple[int, ...]:
+        return tuple([self._counts[index] for index in indices])
+
+    def labels(self, index: int) -> Sequence[Any]:
+        labels = self._labels.get(index)
+        return range(self._counts[index]) if labels is None else tuple(labels)
+
+    def states(self, indices: Iterable[int]) -> dict[Any, States]:
+        """Some of the variables, as the constructor takes them."""
+        names = self.names
+        return {names[i]: self._labels.get(i) or self._counts[i] for i in indices}
+
+    def state(self, index: int, label: object) -> int:
+        """The position of a label among a variable's states."""
+        state = _find(self._labels.get(index), self._counts[index], label)
+        if state is None:
+            raise ModelError(
+                f"variable {self.names[index]!r} has no state {label!r}; "
+                f"its states are {brief(self.labels(index))}"
+            )
+        return state
+
+    def encode(self, assignment: Assignment | None) -> Ints:
+        """Each variable's state index in an assignment, and FREE where it has none."""
+        states = np.empty(len(self._counts), np.int32)
+        states.fill(FREE)
+        if assignment is None:
+            return states
+        if not hasattr(assignment, "items"):
+            raise ModelError(f"expected a dict from variables to states, not {brief(assignment)}")
+        for name, label in assignment.items():
+            index = self.index(name)
+            states[index] = self.state(index, label)
+        return states
+
+    def decode(self, states: ArrayLike) -> dict[Any, Any]:
+        """The assignment, by name and label, that an array of state indices stands for."""
+        labels = np.asarray(states).tolist()
+        for index in self._labels:
+            labels[index] = self.labels(index)[labels[index]]
+        return dict(zip(self.names, labels, strict=True))
+
+    def checked_states(self, states: ArrayLike) -> Ints:
+        """An array of state indices, whose last axis runs over the variables, for the engine."""
+        states = np.asarray(states)
+        if states.shape[-1:] != (len(self),) or (states.size and states.dtype.kind not in "iub"):
+            raise ModelError(
+                f"expected integer state indices for {len(self)} variables, "
+                f"got {states.dtype} of shape {states.shape}"
+            )
+        wrong = (states < 0) | (states >= self.cardinalities)
+        if wrong.any():
+            place = tuple(np.argwhere(wrong)[0])
+            row = f"row {place[0]}: " if states.ndim > 1 else ""
+            raise ModelError(
+                f"{row}variable {self.names[place[-1]]!r} has the state indices 0 to "
+                f"{self._counts[place[-1]] - 1}, not {states[place]}"
+            )
+        return np.ascontiguousarray(states, np.int32)
+
+
+def as_scope(names: Iterable[Any]) -> tuple[Any, ...]:
+    """A scope as a tuple. A lone string or number is one name."""
+    if isinstance(names, tuple):
+        return names
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        return (names,)
+    return tuple(names.tolist() if isinstance(names, np.ndarray) else names)
+
+
+def brief(values: Any) -> str:
+    """A collection for an error message, cut short if it is long."""
+    if isinstance(values, range):
+        return f"0 to {len(values) - 1}" if values else "none"
+    shortener = reprlib.Repr()
+    shortener.maxtuple = shortener.maxlist = 12
+    return shortener.repr(values)
+
+
+def _find(positions: dict[Hashable, int] | None, count: int, key: Any) -> int | None:
+    """The position of `key`; without `positions`, the keys are 0..count-1."""
+    if positions is not None:
+        try:
+            return positions.get(key)
+        except TypeError:  # not hashable
+            return None
+    if type(key) is int:
+        return key if 0 <= key < count else None
+    number = float(key) if isinstance(key, Real | np.bool_) else -1.0
+    return int(number) if 0 <= number < count and number.is_integer() else None
+
+
+def _checked_counts(counts: ArrayLike) -> Ints:
+    found = np.asarray(counts)
+    if found.ndim != 1 or (found.size and found.dtype.kind not in "iu"):
+        raise ModelError(
+            "variables are a dict from names to states, or a sequence of integer state counts, "
+            f"not {brief(counts)}"
+        )
+    if found.size and (found.min() < 1 or found.max() > MOST_STATES):
+        index = np.flatnonzero((found < 1) | (found > MOST_STATES))[0]
+        raise ModelError(f"variable {index} needs 1 to {MOST_STATES} states, not {found[index]}")
+    return np.ascontiguousarray(found, np.int32)
+
+
+def _checked_labels(name: Hashable, states: Any) -> dict[Hashable, int]:
+    if isinstance(states, str | bytes | set | frozenset) or not isinstance(states, Iterable):
+        raise ModelError(
+            f"the states of {name!r} are a count or an ordered list of labels, not {states!r}"
+        )
+    labels = states.tolist() if isinstance(states, np.ndarray) else list(states)
+    try:
+        positions = {label: position for position, label in enumerate(labels)}
+    except TypeError:
+        raise ModelError(f"the state labels of {name!r} must be hashable") from None
+    if len(positions) < len(labels):
+        twice = next(label for i, label in enumerate(labels) if positions[label] != i)
+        raise ModelError(f"variable {name!r} has the state {twice!r} twice")
+    return positions
