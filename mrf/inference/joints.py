@@ -1,0 +1,101 @@
+"""Joint distributions and entropy, worked out on demand from a junction tree."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from mrf.engine.factors import FREE, Factors, Floats, Ints, Longs, starts_of
+from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.memory import require_memory
+from mrf.model.factor_graph import flatten_singles
+
+_MOST_CACHED_ENTRIES = 2**25
+
+
+class TreeDetails:
+    """The `Details` of an exact posterior. It keeps no messages, and runs the tree again."""
+
+    def __init__(self, tree: JunctionTree, fixed: Ints) -> None:
+        self._tree, self._query = tree, tree.query._replace(fixed=fixed)
+
+    def entropy(self) -> float:
+        """H = log Z - E[log weight]."""
+        log_z, counts = self._tree.expected_counts(self._query.fixed)
+        used = counts > 0
+        return max(0.0, log_z - float(counts[used] @ self._tree.dense_factors.values[used]))
+
+    def joint(self, scope: list[int]) -> Floats:
+        shape = self._query.variables.shape(scope)
+        require_memory(24 * math.prod(shape), self._query.memory_limit, "the joint table")
+        if self._factor_marginals is not None:
+            joint = self._factor_marginals.joint(scope)
+            if joint is not None:
+                return joint
+        return _joint_across_cliques(self._tree, self._query.fixed, scope)
+
+    @cached_property
+    def _factor_marginals(self) -> FactorMarginals | None:
+        """One run gives them all, so that reading every edge's joint takes linear time."""
+        factors = self._query.factors
+        places = starts_of(factors.dense_sizes()[factors.table_ids])
+        if places[-1] > _MOST_CACHED_ENTRIES:
+            return None
+        values = np.zeros(places[-1])
+        self._tree.marginals(self._query.fixed, values, places)
+        return FactorMarginals(factors, values, places)
+
+
+class FactorMarginals:
+    """The marginal of each factor's scope, from `places[factor]` on in `values`."""
+
+    def __init__(self, factors: Factors, values: Floats, places: Longs) -> None:
+        self._factors, self._values, self._places = factors, values, places
+        owners = np.repeat(np.arange(factors.factor_count), np.diff(factors.scope_starts))
+        self._neighbours = owners[np.argsort(factors.scope_variables, kind="stable")]
+        degrees = np.bincount(factors.scope_variables, minlength=len(factors.cardinalities))
+        self._starts = starts_of(degrees)
+
+    def joint(self, scope: list[int]) -> Floats | None:
+        """The joint of variables that share a factor, or None if they share none."""
+        rarest = min(scope, key=lambda v: self._starts[v + 1] - self._starts[v])
+        for factor in self._neighbours[self._starts[rarest] : self._starts[rarest + 1]].tolist():
+            members = self._factors.scope(factor).tolist()
+            if all(variable in members for variable in scope):
+                table = self._values[self._places[factor] : self._places[factor + 1]]
+                table = table.reshape(self._factors.cardinalities[members])
+                axes = [members.index(variable) for variable in scope]
+                others = [axis for axis in range(len(members)) if axis not in axes]
+                summed = tuple(range(len(axes), len(members)))
+                return np.asarray(table.transpose(axes + others).sum(summed))
+        return None
+
+
+def _joint_across_cliques(tree: JunctionTree, fixed: Ints, scope: list[int]) -> Floats:
+    """Add a constant factor on the scope and take its marginal, if a tree with it is as cheap."""
+    query = tree.query._replace(fixed=fixed)
+    counts, joint = query.factors.cardinalities, np.zeros(query.variables.shape(scope))
+    factors = Factors.join(counts, [query.factors, flatten_singles(counts, [(scope, joint)])])
+    wider = JunctionTree.search(query._replace(factors=factors))
+    if not wider.fits() and (fixed[scope] == FREE).sum() > 1:
+        return _joint_by_conditioning(tree, fixed, scope)
+    places = np.full(factors.factor_count, -1, np.int64)
+    places[-1] = 0
+    (wider if wider.fits() else tree.adapted(wider.query)).marginals(fixed, joint, places)
+    return joint
+
+
+def _joint_by_conditioning(tree: JunctionTree, fixed: Ints, scope: list[int]) -> Floats:
+    """P(a, rest) = P(a) P(rest | a), which is slower but never needs a wider tree."""
+    axis = int(np.argmax(fixed[scope] == FREE))
+    joint = np.zeros(tree.query.variables.shape(scope))
+    start = int(tree.query.factors.cardinalities[: scope[axis]].sum())
+    marginal = tree.marginals(fixed)[1][start : start + joint.shape[axis]]
+    for state in np.flatnonzero(marginal):
+        given = fixed.copy()
+        given[scope[axis]] = state
+        narrower = tree.adapted(tree.query._replace(fixed=given))
+        joint += marginal[state] * _joint_across_cliques(narrower, given, scope)
+    return joint

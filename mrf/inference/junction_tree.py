@@ -1,0 +1,183 @@
+"""Exact answers through a junction tree. A chain, tree or forest is the case of width 1."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from mrf.engine import backtracking
+from mrf.engine.bucket_tree import BucketTree
+from mrf.engine.elimination import Elimination
+from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts_of
+from mrf.engine.ordering import Ordering, find_order
+from mrf.engine.ranking import best_assignments
+from mrf.engine.weights import Weights
+from mrf.engine.workers import Workers
+from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.inference.memory import format_bytes, require_memory, shortage
+from mrf.inference.query import Query
+
+_SAMPLE_BATCH = 2**18  # states drawn between two looks for Ctrl-C
+
+
+class JunctionTree:
+    """A tree for a query's factors and free variables. The fixed states may change under it.
+
+    The methods that take `fixed` need it to fix the same variables as the query does.
+    """
+
+    def __init__(self, query: Query, ordering: Ordering) -> None:
+        self.query, self.ordering = query, ordering
+        self._tree = None if ordering.order is None else BucketTree(query.factors, ordering.order)
+
+    @classmethod
+    def search(cls, query: Query, late: Flags | None = None, runs: float = 1) -> JunctionTree:
+        """Find a cheap tree, with the `late` variables nearest the roots."""
+        return cls(query, find_order(query.factors, query.free, late, query.memory_limit / 8, runs))
+
+    def adapted(self, query: Query) -> JunctionTree:
+        """A tree for a query that may have other evidence, with as little planning as possible."""
+        order, free = self.ordering.order, query.free
+        if query.factors is self.query.factors and free.tobytes() == self._free_bytes:
+            return self
+        if order is not None and not (free & ~self.query.free).any():
+            tree = JunctionTree(query, Ordering(order[free[order]]))
+            if tree.fits():
+                return tree
+        return JunctionTree.search(query)
+
+    def with_values(self, values: Floats) -> JunctionTree:
+        """The same tree over other log tables, laid out as those of `dense_factors`."""
+        twin = object.__new__(JunctionTree)
+        twin.query = self.query._replace(factors=self.dense_factors._replace(values=values))
+        twin.ordering, twin._tree = self.ordering, self._tree
+        return twin
+
+    def __reduce__(self) -> tuple[type[JunctionTree], tuple[Query, Ordering]]:
+        return JunctionTree, (self.query, self.ordering)
+
+    @property
+    def width(self) -> int:
+        return (self._tree or self.ordering).width
+
+    @property
+    def work(self) -> float:
+        return (self._tree or self.ordering).work
+
+    def memory(self, keep: bool = True, distribute: bool = True) -> float:
+        """The bytes that a run needs besides the model."""
+        if self._tree is None:
+            return 8 * self.ordering.entries
+        tree = self._tree
+        messages = keep * tree.kept_entries + (distribute or not keep) * tree.passing_entries
+        tiles = 5 * tree.largest_pair
+        return 8 * (messages + tiles + self._table_entries + distribute * float(self._starts[-1]))
+
+    def fits(self) -> bool:
+        return self._tree is not None and not shortage(self.memory(), self.query.memory_limit)
+
+    def log_partition(self, fixed: Ints) -> float:
+        with Workers(self.query.n_jobs) as workers:
+            return self._start(fixed, keep=False).collect(workers)
+
+    def marginals(
+        self, fixed: Ints, factor_marginals: Floats | None = None, places: Longs | None = None
+    ) -> tuple[float, Floats]:
+        """Log Z, and all variables' marginals end to end. See `Elimination.distribute`."""
+        run = self._start(fixed, distribute=True)
+        with Workers(self.query.n_jobs) as workers:
+            log_z = _possible(run.collect(workers))
+            return log_z, run.distribute(workers, self._starts, factor_marginals, places)
+
+    def expected_counts(self, fixed: Ints) -> tuple[float, Floats]:
+        """Log Z and its gradient in `dense_factors.values`: each entry's expected count."""
+        self.require(distribute=True)
+        factors = self.dense_factors
+        counts = np.zeros(len(factors.values))
+        return self.marginals(fixed, counts, factors.table_starts[factors.table_ids])[0], counts
+
+    def maximise(self, fixed: Ints, maximised: Flags | None = None) -> tuple[float, Ints]:
+        """The best score and states of all variables, or of the `late` ones given as flags."""
+        run, states = (
+            self._start(fixed, np.ones(len(fixed), bool) if maximised is None else maximised),
+            fixed.copy(),
+        )
+        log_score = self._collect(run)
+        backtracking.complete(run, states)
+        return log_score, states
+
+    def best_assignments(self, fixed: Ints, count: int) -> Iterator[Ints]:
+        run = self._start(fixed, np.ones(len(fixed), bool))
+        self._collect(run)
+        return best_assignments(run, fixed, self._starts, count)
+
+    def sample(self, fixed: Ints, count: int, rng: np.random.Generator) -> Ints:
+        require_memory(4 * count * len(fixed), self.query.memory_limit, f"holding {count} samples")
+        run, samples = self._start(fixed), np.tile(fixed, (count, 1))
+        self._collect(run)
+        free_count = int(np.count_nonzero(fixed == FREE))
+        rows = max(8, _SAMPLE_BATCH // (free_count + 1))
+        for start in range(0, count, rows):
+            batch = samples[start : start + rows]
+            backtracking.draw(run, batch, rng.random((free_count, len(batch))))
+        return samples
+
+    def require(self, keep: bool = True, distribute: bool = False) -> BucketTree:
+        """The engine's tree, or an `IntractableError` that states its cost."""
+        needed = self.memory(keep, distribute)
+        cause = shortage(needed, self.query.memory_limit)
+        if self._tree is not None and not cause:
+            return self._tree
+        at_least = "at least " if self._tree is None else ""
+        raise IntractableError(
+            f"the best junction tree found has width {at_least}{self.width} and needs "
+            f"{at_least}{format_bytes(needed)} of memory, and {cause or 'no machine has that'}. "
+            "Raise memory_limit, or observe more variables"
+        )
+
+    def _start(
+        self,
+        fixed: Ints,
+        maximised: Flags | None = None,
+        keep: bool = True,
+        distribute: bool = False,
+    ) -> Elimination:
+        tree = self.require(keep, distribute)
+        weights = self._weights if maximised is None or not maximised.all() else None
+        return Elimination(tree, self.dense_factors, weights, fixed, maximised, keep)
+
+    def _collect(self, run: Elimination) -> float:
+        with Workers(self.query.n_jobs) as workers:
+            return _possible(run.collect(workers))
+
+    @cached_property
+    def dense_factors(self) -> Factors:
+        return self.query.factors.dense()
+
+    @cached_property
+    def _weights(self) -> Weights:
+        return Weights(self.dense_factors)
+
+    @cached_property
+    def _table_entries(self) -> float:
+        """The weights, and the logs of structured tables written out."""
+        factors = self.query.factors
+        return (
+            len(factors.values) if factors.is_dense else 2 * factors.dense_sizes().sum(dtype=float)
+        )
+
+    @cached_property
+    def _starts(self) -> Longs:
+        return starts_of(self.query.factors.cardinalities)
+
+    @cached_property
+    def _free_bytes(self) -> bytes:
+        return self.query.free.tobytes()
+
+
+def _possible(log_weight: float) -> float:
+    if log_weight == -np.inf:
+        raise ZeroProbabilityError
+    return log_weight

@@ -1,0 +1,135 @@
+"""Planning once, to see the cost and to answer many questions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mrf.engine.factors import Ints
+from mrf.inference.exact import Exact
+from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, format_bytes
+from mrf.inference.query import Likelihoods, Query, Seed, checked_count
+from mrf.inference.results import Posterior, Solution
+from mrf.model.factor_graph import FactorGraph
+from mrf.model.variables import Assignment
+
+_EXPECTED_RUNS = 10  # a plan is made to be reused, so its search lasts longer
+
+
+def plan(
+    model: FactorGraph,
+    observed: Iterable[Any] = (),
+    *,
+    memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    n_jobs: int | None = None,
+) -> Plan:
+    """Plan exact inference for evidence on the `observed` variables, without running it.
+
+    Examples
+    --------
+    >>> model = FactorGraph({"a": 2, "b": 2})
+    >>> model.add_factor(("a", "b"), [[1, 3], [1, 1]])
+    >>> planned = plan(model, observed=["a"])
+    >>> [planned.infer({"a": state}).marginal("b").round(2).tolist() for state in (0, 1)]
+    [[0.25, 0.75], [0.5, 0.5]]
+    """
+    query = Query.of(model, memory_limit, n_jobs)
+    fixed = query.fixed.copy()
+    fixed[query.variables.scope(observed)] = 0
+    return Plan(query, JunctionTree.search(query._replace(fixed=fixed), runs=_EXPECTED_RUNS))
+
+
+@dataclass(frozen=True)
+class _Planned(Exact):
+    tree: JunctionTree
+
+    def _tree(self, query: Query) -> JunctionTree:
+        return self.tree.adapted(query)
+
+
+class Plan:
+    """A snapshot of a model with its junction tree. `mrf.plan` makes one.
+
+    Its methods are those of the module, without the model. Evidence on more variables than were
+    planned for, and soft evidence, cost a little more; evidence on fewer plans again.
+    """
+
+    def __init__(self, query: Query, tree: JunctionTree) -> None:
+        self.query, self.tree, self._method = query, tree, _Planned(tree)
+
+    @property
+    def width(self) -> int:
+        """The most variables in a clique, less one."""
+        return self.tree.width
+
+    @property
+    def memory(self) -> int:
+        """The bytes that `infer` needs besides the model. `log_partition` often needs far fewer."""
+        return int(self.tree.memory())
+
+    @property
+    def work(self) -> int:
+        """The entries in all cliques, to which the time is proportional."""
+        return int(self.tree.work)
+
+    @property
+    def tractable(self) -> bool:
+        """Whether `infer` fits in the memory limit."""
+        return self.tree.fits()
+
+    @property
+    def complete(self) -> bool:
+        """False if the model is so wide that planning stopped; the true costs are then higher."""
+        return self.tree.ordering.order is not None
+
+    def infer(
+        self, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
+    ) -> Posterior:
+        return self._method.infer(self.query.given(evidence, likelihoods))
+
+    def log_partition(
+        self, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
+    ) -> float:
+        return self._method.log_partition(self.query.given(evidence, likelihoods))
+
+    def most_probable(
+        self, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
+    ) -> Solution:
+        return self._method.most_probable(self.query.given(evidence, likelihoods))
+
+    def top_k(
+        self, k: int, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
+    ) -> list[Solution]:
+        return self._method.top_k(self.query.given(evidence, likelihoods), checked_count("k", k))
+
+    def marginal_map(
+        self,
+        variables: Iterable[Any],
+        evidence: Assignment | None = None,
+        *,
+        likelihoods: Likelihoods | None = None,
+    ) -> Solution:
+        """This question needs an order of its own, so it always plans again."""
+        query = self.query.given(evidence, likelihoods)
+        return self._method.marginal_map(query, query.variables.scope(variables))
+
+    def sample(
+        self,
+        count: int,
+        evidence: Assignment | None = None,
+        *,
+        likelihoods: Likelihoods | None = None,
+        seed: Seed = None,
+    ) -> Ints:
+        query = self.query.given(evidence, likelihoods)
+        return self._method.sample(
+            query, checked_count("count", count), np.random.default_rng(seed)
+        )
+
+    def __repr__(self) -> str:
+        cost = f"width {self.width}, memory {format_bytes(self.memory)}, work {self.work:.3g}"
+        return f"<Plan: {'' if self.complete else 'at least '}{cost}>"

@@ -1,0 +1,76 @@
+"""A model with its evidence and limits: what every method is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints
+from mrf.errors import ModelError
+from mrf.inference.memory import DEFAULT_MEMORY_LIMIT
+from mrf.model.factor import check_shape
+from mrf.model.factor_graph import FactorGraph, flatten_singles
+from mrf.model.potentials import to_logs
+from mrf.model.variables import Assignment, Variables
+
+Likelihoods = Mapping[Any, ArrayLike]  # variable name -> a weight for each of its states
+Seed = int | np.random.Generator | None
+
+
+class Query(NamedTuple):
+    """Soft evidence is among the factors. `fixed` has the observed states, and FREE elsewhere."""
+
+    variables: Variables
+    factors: Factors
+    fixed: Ints
+    memory_limit: float = DEFAULT_MEMORY_LIMIT
+    n_jobs: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: FactorGraph,
+        memory_limit: float = DEFAULT_MEMORY_LIMIT,
+        n_jobs: int | None = None,
+    ) -> Query:
+        """A model with no evidence yet. A variable with one state counts as observed."""
+        if not isinstance(model, FactorGraph):
+            raise ModelError(f"expected a FactorGraph, not {type(model).__name__}")
+        if not (isinstance(memory_limit, int | Real) and memory_limit > 0):
+            raise ModelError(f"memory_limit is a positive number of bytes, not {memory_limit!r}")
+        variables, factors = model.snapshot()
+        fixed = np.subtract(factors.cardinalities == 1, 1, dtype=np.int32)
+        return cls(variables, factors, fixed, memory_limit, n_jobs)
+
+    @property
+    def free(self) -> Flags:
+        return np.equal(self.fixed, FREE)
+
+    def given(self, evidence: Assignment | None, likelihoods: Likelihoods | None = None) -> Query:
+        """The same with hard and soft evidence added."""
+        factors, fixed = self.factors, self.fixed
+        if evidence is not None:
+            fixed = np.maximum(fixed, self.variables.encode(evidence))
+        if likelihoods is not None:
+            if not isinstance(likelihoods, Mapping):
+                raise ModelError("likelihoods is a dict from variables to their states' weights")
+            singles = [self._likelihood(name, weights) for name, weights in likelihoods.items()]
+            soft = flatten_singles(factors.cardinalities, singles)
+            factors = Factors.join(factors.cardinalities, [factors, soft])
+        return Query(self.variables, factors, fixed, *self[3:])
+
+    def _likelihood(self, name: Any, weights: ArrayLike) -> tuple[list[int], Floats]:
+        scope = [self.variables.index(name)]
+        logs = to_logs(weights, None, None, lambda: f"the likelihood of {name!r}")
+        check_shape((name,), self.variables.shape(scope), logs.shape)
+        return scope, logs
+
+
+def checked_count(name: str, count: int) -> int:
+    if not isinstance(count, Integral) or count < 0:
+        raise ModelError(f"{name} must be an integer, 0 or more, not {count!r}")
+    return int(count)
