@@ -1,0 +1,130 @@
+"""`mrf infer`: put a question to a model file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import click
+
+import mrf
+from mrf.cli.options import load_model, model_options, numbered, typed
+from mrf.cli.output import print_json, print_table
+
+
+class Answer(NamedTuple):
+    """One result, as each output format needs it."""
+
+    summary: dict[str, Any]
+    details: dict[str, Any]  # for JSON
+    rows: list[Sequence[object]]  # for the table, headings first
+    uai: list[float]
+
+
+@click.command("infer")
+@model_options
+@click.option(
+    "--task",
+    type=click.Choice(["MAR", "PR", "MAP", "MPE", "MMAP"], case_sensitive=False),
+    metavar="MAR|PR|MAP|MMAP",
+    default="MAR",
+    help="Marginals (the default), log Z, the best assignment, or the best of some variables.",
+)
+@click.option("-v", "--variable", multiple=True, help="For MMAP, or to show only it; repeatable.")
+@click.option("--query", metavar="FILE", help="A UAI query file, in place of --variable.")
+@click.option("--method", default="exact", show_default=True)
+@click.option("--format", "style", type=click.Choice(["table", "json", "uai"]), default="table")
+@click.option("-j", "--jobs", type=int, help="Threads; by default one for each core.")
+def command(
+    task: str,
+    variable: tuple[str, ...],
+    query: str | None,
+    method: str,
+    style: str,
+    jobs: int | None,
+    memory_limit: int,
+    **source: Any,
+) -> None:
+    """Compute marginals, log Z or the most probable states of MODEL."""
+    model, evidence = load_model(**source)
+    names = [typed(text, model.variables) for text in variable]
+    if query is not None:
+        names += numbered(model, mrf.io.read_query(query), query)
+    for name in names:
+        model.states(name)  # an unknown name fails before the work is done
+    options = {"evidence": evidence, "method": method, "memory_limit": memory_limit, "n_jobs": jobs}
+    task = "MAP" if task == "MPE" else task
+    answer = _TASKS[task](model, names, options)
+    if style == "json":
+        print_json({"task": task, **answer.summary, **answer.details})
+    elif style == "uai":
+        click.echo(f"{'MPE' if task == 'MAP' else task}\n{' '.join(map(repr, answer.uai))}")
+    else:
+        if answer.rows:
+            print_table(answer.rows)
+            click.echo()
+        print_table((_heading(key), _shown(value)) for key, value in answer.summary.items())
+
+
+def _marginals(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
+    posterior = mrf.infer(model, **options)
+    marginals = {name: posterior.marginal(name).tolist() for name in model.variables}
+    shown = list(names or model.variables)
+    rows: list[Sequence[object]] = [("variable", "state", "probability")]
+    for name in shown:
+        for state, (label, p) in enumerate(zip(model.states(name), marginals[name], strict=True)):
+            rows.append(("" if state else name, label, f"{p:.6g}"))
+    return Answer(
+        {"log_z": posterior.log_z, "method": posterior.method},
+        {
+            "variables": shown,
+            "states": [list(model.states(name)) for name in shown],
+            "marginals": [marginals[name] for name in shown],
+        },
+        rows,
+        [len(marginals), *(number for row in marginals.values() for number in (len(row), *row))],
+    )
+
+
+def _partition(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
+    log_z = mrf.log_partition(model, **options)
+    return Answer({"log_z": log_z, "log10_z": log_z / math.log(10)}, {}, [], [log_z / math.log(10)])
+
+
+def _most_probable(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
+    best = mrf.most_probable(model, **options)
+    return _solution(
+        best, list(names or model.variables), [len(best.states), *best.states.tolist()]
+    )
+
+
+def _marginal_map(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
+    if not names:
+        raise mrf.ModelError("MMAP needs the variables to maximise: give --variable or --query")
+    best = mrf.marginal_map(model, names, **options)
+    pairs = zip(map(model.variables.index, names), best.states.tolist(), strict=True)
+    return _solution(best, names, [len(names), *(number for pair in pairs for number in pair)])
+
+
+def _solution(best: mrf.Solution, names: list[Any], uai: list[float]) -> Answer:
+    labels = [best.assignment[name] for name in names]
+    return Answer(
+        {"log_score": best.log_score, "optimal": best.optimal, "method": best.method},
+        {"variables": names, "assignment": labels},
+        [("variable", "state"), *zip(names, labels, strict=True)],
+        uai,
+    )
+
+
+def _heading(key: str) -> str:
+    return key.replace("_z", " Z").replace("_", " ")
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.12g}" if isinstance(value, float) else value
+
+
+_TASKS = {"MAR": _marginals, "PR": _partition, "MAP": _most_probable, "MMAP": _marginal_map}

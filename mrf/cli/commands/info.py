@@ -1,0 +1,46 @@
+"""`mrf info`: describe a model file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import mrf
+from mrf.cli.options import load_model, model_options
+from mrf.cli.output import print_json, print_table
+
+
+@click.command("info")
+@model_options
+@click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
+def command(style: str, memory_limit: int, **source: Any) -> None:
+    """Describe MODEL, and what exact inference on it would cost."""
+    from mrf.inference.memory import format_bytes
+
+    model, evidence = load_model(**source)
+    _, factors = model.snapshot()
+    plan = mrf.plan(model, evidence, memory_limit=memory_limit)
+    arities = factors.scope_starts[1:] - factors.scope_starts[:-1]
+    sizes = {
+        "variables": len(model.variables),
+        "observed": len(evidence),
+        "most_states": int(model.cardinalities.max(initial=0)),
+        "factors": factors.factor_count,
+        "largest_arity": int(arities.max(initial=0)),
+        "stored_numbers": len(factors.values),
+    }
+    if style == "json":
+        costs = ("width", "memory", "work", "complete", "tractable")
+        print_json(sizes | {name: getattr(plan, name) for name in costs})
+        return
+    at_least = "" if plan.complete else "at least "
+    print_table(
+        [
+            *((name.replace("_", " "), f"{size:,}") for name, size in sizes.items()),
+            ("width", f"{at_least}{plan.width}"),
+            ("memory", f"{at_least}{format_bytes(plan.memory)}"),
+            ("work", f"{at_least}{plan.work:.3g} clique entries"),
+            ("exact inference", "fits" if plan.tractable else "does not fit in memory"),
+        ]
+    )

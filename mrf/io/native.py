@@ -1,0 +1,97 @@
+"""The own format for models, which keeps names, labels, shared tables and logs exactly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import mrf
+from mrf.archive import Archive, decode_name, encode_name, open_archive, write_archive
+from mrf.engine import tables
+from mrf.engine.factors import Factors, TableKind
+from mrf.files import StrPath
+from mrf.model.factor_graph import FactorGraph
+from mrf.model.potentials import LARGEST_LOG
+from mrf.model.variables import Variables
+
+KIND = "factor graph"
+VERSION = 1
+_DTYPES = (np.int32, np.int64, np.int32, np.int32, np.int64, np.uint8, np.float64)
+
+
+def write_native(model: FactorGraph, path: StrPath) -> None:
+    variables, factors = model.snapshot()
+    data = {
+        "names": None if isinstance(variables.names, range) else encode_name(variables.names),
+        "labels": {str(i): encode_name(variables.labels(i)) for i in variables.labelled},
+        "random_field": type(model) is not FactorGraph and isinstance(model, mrf.MarkovRandomField),
+    }
+    write_archive(Archive(KIND, VERSION, data, factors._asdict()), path)
+
+
+def read_native(path: StrPath) -> FactorGraph:
+    with open_archive(path, KIND, VERSION) as (_, _, data, arrays):
+        fields = zip(Factors._fields, _DTYPES, strict=True)
+        factors = Factors(
+            *(np.ascontiguousarray(arrays[name], kind).ravel() for name, kind in fields)
+        )
+        variables = _variables(factors, data)
+        _check_indices(factors)
+        _check_tables(factors)
+        model = FactorGraph.from_snapshot(variables, factors)
+        return mrf.MarkovRandomField.from_factor_graph(model) if data["random_field"] else model
+
+
+def _variables(factors: Factors, data: dict[str, Any]) -> Variables:
+    if data["names"] is None and not data["labels"]:
+        return Variables(factors.cardinalities)
+    states: list[Any] = factors.cardinalities.tolist()
+    for index, labels in data["labels"].items():
+        states[int(index)] = decode_name(labels)
+    names = range(len(states)) if data["names"] is None else decode_name(data["names"])
+    variables = Variables(dict(zip(names, states, strict=True)))
+    _require(np.array_equal(variables.cardinalities, factors.cardinalities), "names and labels")
+    return variables
+
+
+def _check_indices(factors: Factors) -> None:
+    """The engine trusts its arrays, so a file's must be shown to stay within bounds."""
+    for starts, count, items in (
+        (factors.scope_starts, factors.factor_count, factors.scope_variables),
+        (factors.table_starts, len(factors.table_kinds), factors.values),
+    ):
+        _require(
+            len(starts) == count + 1 and starts[0] == 0 and starts[-1] == len(items), "offsets"
+        )
+        _require((starts[1:] >= starts[:-1]).all(), "offsets")
+    for indices, count in (
+        (factors.scope_variables, len(factors.cardinalities)),
+        (factors.table_ids, len(factors.table_kinds)),
+        (factors.table_kinds, len(TableKind)),
+    ):
+        _require(indices.size == 0 or (indices.min() >= 0 and indices.max() < count), "indices")
+    _require(tables.first_repeat(len(factors.cardinalities), *factors[1:3]) < 0, "scopes")
+
+
+def _check_tables(factors: Factors) -> None:
+    _require(tables.first_misfit(factors) < 0, "table sizes")
+    values, kinds = factors.values, factors.table_kinds
+    if not factors.is_dense:
+        users, structured = np.flatnonzero(kinds[factors.table_ids]), np.flatnonzero(kinds)
+        has_cap, first = kinds[structured] != TableKind.POTTS, factors.table_starts[structured]
+        _require((np.diff(factors.scope_starts)[users] == 2).all(), "structured scopes")
+        _require((np.diff(factors.table_starts)[structured] == 1 + has_cap).all(), "parameters")
+        shapes = factors.structured_shapes(users)
+        shape_of = np.zeros((2, len(kinds)), np.int64)
+        shape_of[:, factors.table_ids[users]] = shapes
+        _require((shape_of[:, factors.table_ids[users]] == shapes).all(), "shared shapes")
+        _require((values[first] >= -LARGEST_LOG).all(), "parameters")
+        _require((values[first[has_cap] + 1] >= 0).all(), "parameters")
+        values = np.delete(values, first[has_cap] + 1)
+    _require(tables.first_outside(values, -np.inf, LARGEST_LOG) < 0, "log weights")
+
+
+def _require(holds: object, part: str) -> None:
+    if not holds:
+        raise ValueError(f"its {part} are wrong")
