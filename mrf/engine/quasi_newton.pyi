@@ -1,0 +1,33 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from mrf.engine.factors import Floats, Longs
+
+_Span = tuple[int, int, float, float]
+_Singles = NDArray[np.float32]
+
+def move(span: _Span, weights: Floats, direction: Floats, length: float, out: Floats) -> None: ...
+def penalise(
+    span: _Span, weights: Floats, loss_gradient: Floats, direction: Floats, out: Floats
+) -> tuple[float, float]: ...
+def remember(
+    span: _Span,
+    old_weights: Floats,
+    old_gradient: Floats,
+    weights: Floats,
+    gradient: Floats,
+    pair: _Singles,
+) -> None: ...
+def project(
+    span: _Span, weights: Floats, gradient: Floats, history: _Singles, slots: Longs, out: Floats
+) -> tuple[float, float]: ...
+def combine(
+    span: _Span,
+    weights: Floats,
+    gradient: Floats,
+    history: _Singles,
+    slots: Longs,
+    factors: Floats,
+    slope_factor: float,
+    out: Floats,
+) -> float: ...

@@ -1,0 +1,1 @@
+"""Learning the weights and structure of models from data."""
