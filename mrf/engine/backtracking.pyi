@@ -1,12 +1,11 @@
 from mrf.engine.elimination import Elimination
-from mrf.engine.factors import Floats, Ints, Longs
+from mrf.engine.factors import Floats, Ints
 
 def complete(
     run: Elimination,
     states: Ints,
     decided: int = 0,
     losses: Floats | None = None,
-    loss_starts: Longs | None = None,
 ) -> None: ...
 def decision_order(run: Elimination) -> Ints: ...
 def draw(run: Elimination, samples: Ints, uniforms: Floats) -> None: ...

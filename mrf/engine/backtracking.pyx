@@ -6,7 +6,7 @@ Given the states of its separator, a bucket's inputs give its variable's conditi
 
 from libc.stdint cimport int32_t, int64_t
 
-from mrf.engine.buffers cimport doubles, ints, longs
+from mrf.engine.buffers cimport doubles, ints
 from mrf.engine.contraction cimport MAX_PLUS, SUM_PRODUCT, Clique, Table
 from mrf.engine.elementary cimport fast_exp
 from mrf.engine.elimination cimport Elimination
@@ -15,20 +15,19 @@ from mrf.engine.semiring cimport MaxPlus, Semiring, SumProduct, fill, one, times
 import numpy as np
 
 
-def complete(Elimination run, states, int64_t decided=0, losses=None, loss_starts=None):
+def complete(Elimination run, states, int64_t decided=0, losses=None):
     """Give each maximised variable its best state, after the first `decided` in `decision_order`.
 
-    If asked, also write how much each other state of each of those variables would lose, from the
-    variable's place in `loss_starts` on. The chosen state's entry is left as it is.
+    If asked, also write how much each other state of each of those variables would lose.
+    `losses` has all variables' states end to end; a chosen state's entry is left as it is.
     """
     cdef int32_t* assignment = ints(states)
     cdef double* loss = doubles(losses)
-    cdef const int64_t* starts = longs(loss_starts)
     cdef double* scores = run.pair.vector
     cdef int64_t index, state, best, variable
     with nogil:
         for index in range(run.tree.bucket_count - 1 - decided, -1, -1):
-            if run.messages[index].ring != MAX_PLUS:
+            if run.rings[index] != MAX_PLUS:
                 continue
             run.load(index)
             variable = run.clique.variable
@@ -36,7 +35,7 @@ def complete(Elimination run, states, int64_t decided=0, losses=None, loss_start
             assignment[variable] = best = best_state(scores, run.view.cardinalities[variable])
             for state in range(run.view.cardinalities[variable] if loss != NULL else 0):
                 if state != best:
-                    loss[starts[variable] + state] = scores[best] - scores[state]
+                    loss[run.state_starts[variable] + state] = scores[best] - scores[state]
 
 
 def decision_order(Elimination run):

@@ -10,10 +10,11 @@ cdef struct Bucket:
     int32_t variable
     int32_t width  # variables in the separator
     int32_t first_factor  # the list goes on in BucketTree.next_factor
-    int32_t descendants  # they are the buckets just before this one
-    int64_t separator  # its start in BucketTree.separators
+    int32_t first_child  # of those with a width of 2 or more; the others are not listed
+    int32_t next_sibling
+    int32_t separator  # its start in BucketTree.separators
     int64_t size  # entries in the message
-    int64_t kept  # the message's place when all messages are kept
+    int64_t kept  # a listed child's place among the messages, when all are kept
     int64_t passing  # its place when each is dropped after use
 
 
@@ -32,8 +33,3 @@ cdef class BucketTree:
     cdef readonly double kept_entries
     cdef readonly double passing_entries
     cdef readonly double largest_pair
-
-
-cdef inline int64_t sibling_before(const Bucket* buckets, int64_t child) noexcept nogil:
-    """A bucket's children are b - 1, then this of each, down to b - descendants."""
-    return child - 1 - buckets[child].descendants

@@ -32,3 +32,14 @@ cdef inline int32_t* ints(object array) except? NULL:
 
 cdef inline uint8_t* flags(object array) except? NULL:
     return <uint8_t*>address(array, sizeof(uint8_t))
+
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define mrf_prefetch __builtin_prefetch
+    #else
+    #define mrf_prefetch (void)
+    #endif
+    """
+    void prefetch "mrf_prefetch" (const void* address) noexcept nogil

@@ -239,8 +239,6 @@ cdef void describe(Contraction c, Table* table, Access* access, int64_t* runs) n
     while axis > c.outer_count and strides[axis] == access.run_length * access.run_stride:
         access.run_length *= c.lengths[axis]
         axis -= 1
-    if access.varies_in_rows and access.run_length < SHORTEST_RUN:
-        access.run_length, axis = 1, c.clique.width
     runs[0], access.run_count = 0, 1
     while axis > c.outer_count:
         repeat_runs(access, c.lengths[axis], strides[axis])

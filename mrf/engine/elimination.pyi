@@ -12,6 +12,7 @@ class Elimination:
         tree: BucketTree,
         factors: Factors,
         weights: Weights | None,
+        state_starts: Longs,
         fixed: Ints,
         maximised: Flags | None,
         keep: bool,
@@ -20,7 +21,6 @@ class Elimination:
     def distribute(
         self,
         workers: Workers,
-        state_starts: Longs,
         factor_marginals: Floats | None = None,
         factor_places: Longs | None = None,
     ) -> Floats: ...

@@ -4,30 +4,35 @@
 A bucket that sums works on scaled weights when its inputs' ranges prove that no product can
 underflow, and on logs otherwise. A bucket that maximises always works on logs. On the way down all
 numbers are probabilities, so one that underflows is too small to matter.
+
+A message on one variable is multiplied at once into that variable's inbox, so a tree's buckets
+never look back at their children, however many they have.
 """
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, M_LN2, fabs, log
-from libc.stdint cimport int32_t, int64_t
+from libc.math cimport INFINITY, M_LN2, log
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from mrf.engine.bucket_tree cimport NONE, Bucket, BucketTree, sibling_before
-from mrf.engine.buffers cimport address, doubles, flags, ints, longs
+from mrf.engine.bucket_tree cimport NONE, Bucket, BucketTree
+from mrf.engine.buffers cimport address, doubles, flags, ints, longs, prefetch
 from mrf.engine.contraction cimport LOG_SUM, MAX_PLUS, SUM_PRODUCT, Contraction, Ring, Table
-from mrf.engine.elementary cimport binary_exponent, fast_exp, fast_log, power_of_two
 from mrf.engine.factor_view cimport arity_of, entry_of, log_weight, scope_of, view_factors
+from mrf.engine.messages cimport Form, Message, convert, multiply, range_of, rescale
 from mrf.engine.pair cimport distribute_pair, eliminate_pair, load_pair
-from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
-from mrf.engine.semiring cimport SAFE_BITS, MaxPlus, SumProduct, fill, scale, total
+from mrf.engine.ranges cimport Range, empty_range
+from mrf.engine.semiring cimport SAFE_BITS, MaxPlus, SumProduct, fill, total
 from mrf.engine.shares cimport distribute_shared, eliminate_shared
 from mrf.engine.weights cimport Weights
 
 import numpy as np
 
 cdef enum:
-    SHARED_ENTRIES = 1 << 18  # a clique this large is worth dividing among threads
+    SHARED_ENTRIES = 1 << 17  # a clique this large is worth dividing among threads
     ROUND_ENTRIES = 1 << 25  # between two looks for Ctrl-C
-    DRIFT_BITS = 8  # a message is rescaled when its peak is further than this from 1
+    BATCH = 32  # buckets whose data is fetched together
+
+cdef double CERTAIN = 1
 
 
 @cython.final
@@ -39,22 +44,27 @@ cdef class Elimination:
     summed. Only a run that keeps its messages can go on after `collect`.
     """
 
-    def __init__(self, BucketTree tree, factors, Weights weights, fixed, maximised, bint keep):
+    def __init__(
+        self, BucketTree tree, factors, Weights weights, state_starts, fixed, maximised, bint keep
+    ):
         view_factors(&self.view, factors)
-        self.tree, self.buckets, self.factors, self.fixed = tree, tree.buckets, factors, fixed
-        self.weights, self.maximised, self.keeps_messages = weights, flags(maximised), keep
+        self.tree, self.buckets, self.weights = tree, tree.buckets, weights
+        self.keeps_messages, self.maximised = keep, flags(maximised)
+        self.state_starts = longs(state_starts)
         arena = np.empty(int(tree.kept_entries if keep else tree.passing_entries))
-        vectors = np.empty(3 * tree.most_states)
+        inboxes = np.empty(self.state_starts[self.view.variable_count] + self.view.variable_count)
+        vectors = np.empty((4, tree.most_states))
         records = np.empty(
-            tree.most_inputs * sizeof(Table) + tree.bucket_count * sizeof(Message), np.uint8
+            tree.most_inputs * sizeof(Table) + tree.bucket_count * (sizeof(Form) + 1), np.uint8
         )
-        self.arrays = [maximised, arena, vectors, records]
-        self.arena = doubles(arena)
-        self.pair.vector = doubles(vectors)
+        self.arrays = [factors, state_starts, fixed, maximised, arena, inboxes, vectors, records]
+        self.arena, self.inboxes, self.outbox = doubles(arena), doubles(inboxes), doubles(vectors)
+        self.pair.vector = self.outbox + tree.most_states
         self.pair.ratios = self.pair.vector + tree.most_states
         self.pair.beliefs = self.pair.ratios + tree.most_states
         self.clique.inputs = <Table*>address(records, 1)
-        self.messages = <Message*>(self.clique.inputs + tree.most_inputs)
+        self.forms = <Form*>(self.clique.inputs + tree.most_inputs)
+        self.rings = <uint8_t*>(self.forms + tree.bucket_count)
         self.clique.cardinalities, self.clique.fixed = self.view.cardinalities, ints(fixed)
         self.contraction = Contraction(self.view.variable_count)
         self.contractions = [self.contraction]
@@ -62,12 +72,10 @@ cdef class Elimination:
     def collect(self, workers):
         """Eliminate every variable, and return the log of the sum or the maximum."""
         cdef int64_t index = 0
-        cdef int32_t factor = self.tree.first_constant
         cdef Range found
-        while factor != NONE:
-            self.log_scale += log_weight(&self.view, factor, self.clique.fixed)
-            factor = self.tree.next_factor[factor]
-        while index < self.tree.bucket_count and self.log_scale > -INFINITY:
+        with nogil:
+            start_collecting(self)
+        while index < self.tree.bucket_count and self.total.log_part > -INFINITY:
             if not is_large(self, index):
                 with nogil:
                     index = collect_small(self, index)
@@ -75,21 +83,20 @@ cdef class Elimination:
                 with nogil:
                     open_bucket(self, index)
                 found = eliminate_shared(
-                    &self.clique, message_of(self, index), crew(self, workers), workers
+                    &self.clique, message_of(self, index).values, crew(self, workers), workers
                 )
                 with nogil:
                     close_bucket(self, index, found)
                 index += 1
             PyErr_CheckSignals()
-        return self.log_scale + self.binary_scale * M_LN2
+        return self.total.log_part + self.total.binary_part * M_LN2
 
-    def distribute(self, workers, state_starts, factor_marginals=None, factor_places=None):
+    def distribute(self, workers, factor_marginals=None, factor_places=None):
         """After `collect` has summed to more than zero: every variable's marginal, end to end.
 
         Each factor's marginal is added to `factor_marginals`, from its place in `factor_places`
         on. A negative place skips that factor.
         """
-        self.state_starts = longs(state_starts)
         marginals = np.zeros(self.state_starts[self.view.variable_count])
         separator_marginals = np.empty(int(self.tree.passing_entries))
         self.marginals, self.separator_marginals = doubles(marginals), doubles(separator_marginals)
@@ -105,12 +112,12 @@ cdef class Elimination:
                     reopen_bucket(self, index)
                 distribute_shared(
                     &self.clique,
-                    self.separator_marginals + self.buckets[index].passing,
-                    marginal_of(self, index),
+                    separator_marginal(self, index),
+                    marginal_of(self, self.clique.variable),
                     crew(self, workers),
                     workers,
                 )
-                normalise(self, index)
+                normalise(self)
                 index -= 1
             PyErr_CheckSignals()
         self.separator_marginals = self.factor_marginals = NULL
@@ -135,37 +142,29 @@ cdef inline bint is_large(Elimination run, int64_t index) noexcept nogil:
     return run.buckets[index].width > 1 and clique_size(run, index) >= SHARED_ENTRIES
 
 
-cdef inline double* message_of(Elimination run, int64_t index) noexcept nogil:
+cdef inline bint is_pair(Elimination run, Ring ring) noexcept nogil:
+    return run.clique.width <= 1 and run.clique.ring == ring
+
+
+cdef inline bint is_maximised(Elimination run, int32_t variable) noexcept nogil:
+    return run.maximised != NULL and run.maximised[variable]
+
+
+cdef inline Message message_of(Elimination run, int64_t index) noexcept nogil:
     cdef Bucket* bucket = run.buckets + index
-    return run.arena + (bucket.kept if run.keeps_messages else bucket.passing)
+    cdef Message message = Message(run.outbox, bucket.size, run.forms + index)
+    if bucket.width > 1:
+        message.values = run.arena + (bucket.kept if run.keeps_messages else bucket.passing)
+    return message
 
 
-cdef inline double* marginal_of(Elimination run, int64_t index) noexcept nogil:
-    return run.marginals + run.state_starts[run.buckets[index].variable]
+cdef inline Message inbox_of(Elimination run, int32_t variable) noexcept nogil:
+    cdef double* record = run.inboxes + run.state_starts[variable] + variable
+    return Message(record + 1, run.view.cardinalities[variable], <Form*>record)
 
 
-cdef inline void load_clique(Elimination run, int64_t index) noexcept nogil:
-    cdef Bucket* bucket = run.buckets + index
-    cdef Ring ring = <Ring>run.messages[index].ring
-    cdef const double* values = run.view.values
-    if ring == SUM_PRODUCT:
-        values = run.weights.values
-    cdef Table* table = run.clique.inputs
-    cdef int64_t factor = bucket.first_factor, child = index - 1
-    while factor != NONE:
-        table.values = values + run.view.table_starts[run.view.table_ids[factor]]
-        table.scope, table.arity = scope_of(&run.view, factor), arity_of(&run.view, factor)
-        table.marginal = factor_marginal(run, factor)
-        table, factor = table + 1, run.tree.next_factor[factor]
-    while child >= index - bucket.descendants:
-        table.values, table.arity = message_of(run, child), run.buckets[child].width
-        table.scope, table.marginal = run.tree.separators + run.buckets[child].separator, NULL
-        if run.separator_marginals != NULL:
-            table.marginal = run.separator_marginals + run.buckets[child].passing
-        table, child = table + 1, sibling_before(run.buckets, child)
-    run.clique.ring, run.clique.variable, run.clique.width = ring, bucket.variable, bucket.width
-    run.clique.separator = run.tree.separators + bucket.separator
-    run.clique.input_count = table - run.clique.inputs
+cdef inline double* marginal_of(Elimination run, int32_t variable) noexcept nogil:
+    return run.marginals + run.state_starts[variable]
 
 
 cdef inline double* factor_marginal(Elimination run, int64_t factor) noexcept nogil:
@@ -174,21 +173,86 @@ cdef inline double* factor_marginal(Elimination run, int64_t factor) noexcept no
     return run.factor_marginals + run.factor_places[factor]
 
 
+cdef void fetch_batch(Elimination run, int64_t first) noexcept nogil:
+    """A large tree's data is scattered. In this short loop, the cache misses overlap."""
+    cdef int64_t index, factor, table
+    for index in range(first, min(first + BATCH, run.tree.bucket_count)):
+        fetch_variable(run, run.buckets[index].variable)
+        if run.buckets[index].width:
+            fetch_variable(run, run.tree.separators[run.buckets[index].separator])
+        factor = run.buckets[index].first_factor
+        while factor != NONE:
+            table = run.view.table_ids[factor]
+            prefetch(scope_of(&run.view, factor))
+            if run.weights is not None:
+                prefetch(run.weights.scales + table)
+                fetch_start(run.weights.values + run.view.table_starts[table])
+            factor = run.tree.next_factor[factor]
+
+
+cdef inline void fetch_variable(Elimination run, int32_t variable) noexcept nogil:
+    fetch_start(inbox_of(run, variable).values - 1)
+    prefetch(run.view.cardinalities + variable)
+    if run.marginals != NULL:
+        fetch_start(marginal_of(run, variable))
+
+
+cdef inline void fetch_start(const double* values) noexcept nogil:
+    prefetch(values)
+    prefetch(values + 8)
+
+
+cdef inline void load_clique(Elimination run, int64_t index) noexcept nogil:
+    cdef Bucket* bucket = run.buckets + index
+    cdef Ring ring = <Ring>run.rings[index]
+    cdef const double* values = run.view.values
+    if ring == SUM_PRODUCT:
+        values = run.weights.values
+    cdef Table* table = run.clique.inputs + 1
+    cdef int64_t factor = bucket.first_factor, child = bucket.first_child
+    run.clique.inputs[0] = Table(inbox_of(run, bucket.variable).values, NULL, &bucket.variable, 1)
+    while factor != NONE:
+        table.values = values + run.view.table_starts[run.view.table_ids[factor]]
+        table.scope, table.arity = scope_of(&run.view, factor), arity_of(&run.view, factor)
+        table.marginal = factor_marginal(run, factor)
+        table, factor = table + 1, run.tree.next_factor[factor]
+    while child != NONE:
+        table.values, table.arity = message_of(run, child).values, run.buckets[child].width
+        table.scope, table.marginal = run.tree.separators + run.buckets[child].separator, NULL
+        if run.separator_marginals != NULL:
+            table.marginal = run.separator_marginals + run.buckets[child].passing
+        table, child = table + 1, run.buckets[child].next_sibling
+    run.clique.ring, run.clique.variable, run.clique.width = ring, bucket.variable, bucket.width
+    run.clique.separator = run.tree.separators + bucket.separator
+    run.clique.input_count = table - run.clique.inputs
+
+
 # Up.
+
+cdef void start_collecting(Elimination run) noexcept nogil:
+    cdef int32_t variable, factor = run.tree.first_constant
+    cdef Message inbox
+    for variable in range(run.view.variable_count):
+        inbox = inbox_of(run, variable)
+        inbox.form[0] = Form(0, is_maximised(run, variable))
+        fill(inbox.values, 0 if inbox.form.is_log else 1, inbox.size)
+    while factor != NONE:
+        run.total.log_part += log_weight(&run.view, factor, run.clique.fixed)
+        factor = run.tree.next_factor[factor]
+
 
 cdef int64_t collect_small(Elimination run, int64_t index) except -1 nogil:
     """Run buckets from `index` on, for one round or up to a large one. Returns the next."""
     cdef int64_t done = 0
     cdef double* message
     cdef Range found
-    while index < run.tree.bucket_count and done < ROUND_ENTRIES and run.log_scale > -INFINITY:
-        if is_large(run, index):
-            break
+    while index < run.tree.bucket_count and done < ROUND_ENTRIES and not is_large(run, index):
+        if index % BATCH == 0:
+            fetch_batch(run, index)
         open_bucket(run, index)
-        message, found = message_of(run, index), empty_range()
+        message, found = message_of(run, index).values, empty_range()
         if is_pair(run, SUM_PRODUCT) and load_pair(<SumProduct*>NULL, &run.pair, &run.clique):
             eliminate_pair(<SumProduct*>NULL, &run.pair, message)
-            widen(&found, message, run.buckets[index].size, 0)
         elif is_pair(run, MAX_PLUS) and load_pair(<MaxPlus*>NULL, &run.pair, &run.clique):
             eliminate_pair(<MaxPlus*>NULL, &run.pair, message)
         else:
@@ -197,88 +261,61 @@ cdef int64_t collect_small(Elimination run, int64_t index) except -1 nogil:
         close_bucket(run, index, found)
         done += clique_size(run, index) + 32
         index += 1
+        if run.total.log_part == -INFINITY:
+            break
     return index
-
-
-cdef inline bint is_pair(Elimination run, Ring ring) noexcept nogil:
-    return run.clique.width <= 1 and run.clique.ring == ring
 
 
 cdef inline void open_bucket(Elimination run, int64_t index) noexcept nogil:
     """Choose a bucket's semiring, bring the messages into it, and load the clique."""
-    cdef Ring ring = MAX_PLUS
-    if run.maximised == NULL or not run.maximised[run.buckets[index].variable]:
-        ring = choose_summing_ring(run, index)
-    run.messages[index].ring = ring
-    cdef int64_t child = index - 1
-    while child >= index - run.buckets[index].descendants:
-        if run.messages[child].is_log != (ring != SUM_PRODUCT):
-            convert(message_of(run, child), run.buckets[child].size, run.messages + child)
-        child = sibling_before(run.buckets, child)
+    cdef int32_t variable = run.buckets[index].variable, child = run.buckets[index].first_child
+    cdef Ring ring = MAX_PLUS if is_maximised(run, variable) else summing_ring(run, index)
+    run.rings[index], run.forms[index].is_log = ring, ring != SUM_PRODUCT
+    convert(inbox_of(run, variable), ring != SUM_PRODUCT)
+    while child != NONE:
+        convert(message_of(run, child), ring != SUM_PRODUCT)
+        child = run.buckets[child].next_sibling
     load_clique(run, index)
 
 
-cdef inline Ring choose_summing_ring(Elimination run, int64_t index) noexcept nogil:
-    cdef int64_t factor = run.buckets[index].first_factor, child = index - 1
-    cdef double bits = 0, log_peaks = 0
+cdef inline Ring summing_ring(Elimination run, int64_t index) noexcept nogil:
+    cdef int64_t factor = run.buckets[index].first_factor, child = run.buckets[index].first_child
+    cdef double bits = inbox_of(run, run.buckets[index].variable).form.bits, log_peaks = 0
     while factor != NONE:
         bits += run.weights.scales[run.view.table_ids[factor]].bits
         log_peaks += run.weights.scales[run.view.table_ids[factor]].log_peak
         factor = run.tree.next_factor[factor]
-    while child >= index - run.buckets[index].descendants:
-        bits += run.messages[child].bits
-        child = sibling_before(run.buckets, child)
+    while child != NONE:
+        bits += run.forms[child].bits
+        child = run.buckets[child].next_sibling
     if bits > SAFE_BITS:
         return LOG_SUM
-    run.log_scale += log_peaks
+    run.forms[index].bits = bits
+    run.total.log_part += log_peaks
     return SUM_PRODUCT
 
 
-cdef void convert(double* values, int64_t size, Message* message) noexcept nogil:
-    cdef int64_t i
-    if message.is_log:
-        for i in range(size):
-            values[i] = fast_exp(values[i])
-    else:
-        for i in range(size):
-            values[i] = fast_log(values[i])
-    message.is_log = not message.is_log
-
-
 cdef inline void close_bucket(Elimination run, int64_t index, Range found) noexcept nogil:
-    """Keep a new message's peak near 1, and note its range. A root's goes into the result."""
-    cdef double* values = message_of(run, index)
-    cdef Message* message = run.messages + index
-    cdef int64_t size = run.buckets[index].size
-    cdef int high, low
-    message.is_log = message.ring != SUM_PRODUCT
-    if run.buckets[index].width == 0:
-        run.log_scale += values[0] if message.is_log else log(values[0])
-    elif message.ring == MAX_PLUS:
-        pass
-    elif found.low == INFINITY:  # all zeros
-        run.log_scale = -INFINITY
-    elif message.is_log:
-        message.bits = min(bits_between(found), 1e9) + DRIFT_BITS
-        if fabs(found.high) > DRIFT_BITS * M_LN2:
-            scale(<MaxPlus*>NULL, values, -found.high, size)
-            run.log_scale += found.high
-    else:
-        high, low = binary_exponent(found.high), binary_exponent(found.low)
-        if not -DRIFT_BITS <= high <= DRIFT_BITS:
-            scale(<SumProduct*>NULL, values, power_of_two(-high), size)
-            run.binary_scale += high
-            high, low = 0, low - high
-        message.bits = max(high + 1, 0) + max(-low, 0)
+    """Pass a new message on: a root's to the total, and one on a single variable to its inbox."""
+    cdef Message inbox, message = message_of(run, index)
+    if run.clique.width == 0:
+        run.total.log_part += message.values[0] if message.form.is_log else log(message.values[0])
+    elif run.clique.width == 1:
+        inbox = inbox_of(run, run.clique.separator[0])
+        multiply(inbox, message)
+        if run.clique.ring != MAX_PLUS:
+            rescale(inbox, range_of(inbox), &run.total)
+    elif run.clique.ring != MAX_PLUS:
+        rescale(message, found, &run.total)
 
 
 # Down.
 
 cdef void distribute_fixed(Elimination run) noexcept nogil:
-    cdef int64_t variable, factor = run.tree.first_constant
+    cdef int32_t variable, factor = run.tree.first_constant
     for variable in range(run.view.variable_count):
         if run.clique.fixed[variable] >= 0:
-            run.marginals[run.state_starts[variable] + run.clique.fixed[variable]] = 1
+            marginal_of(run, variable)[run.clique.fixed[variable]] = 1
     while factor != NONE:
         if factor_marginal(run, factor) != NULL:
             factor_marginal(run, factor)[entry_of(&run.view, factor, run.clique.fixed)] += 1
@@ -288,37 +325,44 @@ cdef void distribute_fixed(Elimination run) noexcept nogil:
 cdef int64_t distribute_small(Elimination run, int64_t index) except -2 nogil:
     """Run buckets from `index` back, for one round or up to a large one. Returns the next."""
     cdef int64_t done = 0
-    cdef const double* separator_marginal
+    cdef const double* given
+    cdef double* marginal
     while index >= 0 and done < ROUND_ENTRIES and not is_large(run, index):
+        if (index + 1) % BATCH == 0:
+            fetch_batch(run, index + 1 - BATCH)
         reopen_bucket(run, index)
-        separator_marginal = run.separator_marginals + run.buckets[index].passing
+        given, marginal = separator_marginal(run, index), marginal_of(run, run.clique.variable)
         if is_pair(run, SUM_PRODUCT) and load_pair(<SumProduct*>NULL, &run.pair, &run.clique):
-            distribute_pair(&run.pair, &run.clique, separator_marginal, marginal_of(run, index))
+            distribute_pair(&run.pair, &run.clique, given, marginal)
         else:
             run.contraction.prepare(&run.clique, 1)
-            run.contraction.distribute(
-                0, run.contraction.block_count, separator_marginal, marginal_of(run, index)
-            )
-        normalise(run, index)
+            run.contraction.distribute(0, run.contraction.block_count, given, marginal)
+        normalise(run)
         done += clique_size(run, index) + 32
         index -= 1
     return index
 
 
+cdef inline const double* separator_marginal(Elimination run, int64_t index) noexcept nogil:
+    if run.buckets[index].width > 1:
+        return run.separator_marginals + run.buckets[index].passing
+    if run.buckets[index].width == 1:
+        return marginal_of(run, run.tree.separators[run.buckets[index].separator])
+    return &CERTAIN
+
+
 cdef inline void reopen_bucket(Elimination run, int64_t index) noexcept nogil:
-    cdef int64_t child = index - 1
-    if run.buckets[index].width == 0:
-        run.separator_marginals[run.buckets[index].passing] = 1
-    while child >= index - run.buckets[index].descendants:
+    cdef int64_t child = run.buckets[index].first_child
+    while child != NONE:
         fill(run.separator_marginals + run.buckets[child].passing, 0, run.buckets[child].size)
-        child = sibling_before(run.buckets, child)
+        child = run.buckets[child].next_sibling
     load_clique(run, index)
 
 
-cdef inline void normalise(Elimination run, int64_t index) noexcept nogil:
+cdef inline void normalise(Elimination run) noexcept nogil:
     """Remove the rounding error in a marginal's sum, so that a certain state has exactly 1."""
-    cdef double* marginal = marginal_of(run, index)
-    cdef int64_t state, states = run.view.cardinalities[run.buckets[index].variable]
+    cdef double* marginal = marginal_of(run, run.clique.variable)
+    cdef int64_t state, states = run.view.cardinalities[run.clique.variable]
     cdef double mass = total(<SumProduct*>NULL, marginal, states)
     for state in range(states):
         marginal[state] /= mass

@@ -45,7 +45,8 @@ def peel_leaves(factors, remaining, late):
     cdef int64_t start, variable, factor, count = 0
     with nogil:
         tally_joins(&view, remains, of_variable, of_factor)
-        for start in range(view.variable_count):
+        # Most trees number parents before children, and this then walks memory in order.
+        for start in range(view.variable_count - 1, -1, -1):
             variable = start
             while remains[variable] and of_variable[variable].count <= 1:
                 if is_late != NULL and is_late[variable]:
@@ -60,7 +61,7 @@ def peel_leaves(factors, remaining, late):
                 if of_factor[factor].count == 1:
                     variable = of_factor[factor].members
                     toggle(of_variable + variable, factor, -1)
-                    if variable > start:  # the loop will come to it
+                    if variable < start:  # the loop will come to it
                         break
     return order_array[:count]
 

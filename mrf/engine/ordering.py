@@ -34,7 +34,8 @@ def find_order(
     """An order for the `free` variables, with those flagged in `late` after all others.
 
     The search lasts in proportion to the work of `runs` passes over the best order so far. It
-    gives up early if the messages need far more than `affordable` entries.
+    gives up early if the messages need far more than `affordable` entries. With `runs=0` it is a
+    quick look: one trial, or two if the first is not affordable.
     """
     remaining = free.copy()
     leaves = peel_leaves(factors, remaining, late)
@@ -74,6 +75,8 @@ def _search(graph: EliminationGraph, affordable: float, runs: float) -> Eliminat
 
 
 def _budget(best: EliminationGraph, affordable: float, runs: float) -> float:
+    if runs == 0:
+        return 0
     if best.entries > _HOPELESS * affordable:
         return _MOST_EFFORT_IF_HOPELESS
     if best.entries > affordable:

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from mrf.engine.semiring cimport LANES, fill, larger, smaller
+from mrf.engine.semiring cimport WIDE, fill, larger, smaller
 
 
 cdef struct Range:
@@ -17,19 +17,19 @@ cdef inline Range empty_range() noexcept nogil:
 
 cdef inline void widen(Range* found, const double* row, int64_t length, double zero) noexcept nogil:
     """Make a range hold a row's entries."""
-    cdef double[LANES] lows, highs
+    cdef double[WIDE] lows, highs
     cdef double value, low = found.low, high = found.high
     cdef int64_t i, lane, done = 0
-    if length >= 4 * LANES:
-        fill(lows, low, LANES)
-        fill(highs, high, LANES)
-        while done + LANES <= length:
-            for lane in range(LANES):
+    if length >= 2 * WIDE:
+        fill(lows, low, WIDE)
+        fill(highs, high, WIDE)
+        while done + WIDE <= length:
+            for lane in range(WIDE):
                 value = row[done + lane]
                 lows[lane] = smaller(lows[lane], value if value > zero else INFINITY)
                 highs[lane] = larger(highs[lane], value)
-            done += LANES
-        for lane in range(LANES):
+            done += WIDE
+        for lane in range(WIDE):
             low, high = smaller(low, lows[lane]), larger(high, highs[lane])
     for i in range(done, length):
         low = smaller(low, row[i] if row[i] > zero else INFINITY)

@@ -28,7 +28,7 @@ def best_assignments(
     states, decided, loss = fixed.copy(), 0, 0.0
     while len(found) < count:
         losses = np.full(state_starts[-1], np.inf)
-        backtracking.complete(run, states, decided, losses, state_starts)
+        backtracking.complete(run, states, decided, losses)
         yield states
         found.append(states)
         others, wanted = np.flatnonzero(losses < np.inf), count - len(found)

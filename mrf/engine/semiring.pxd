@@ -28,6 +28,8 @@ cdef enum:
     SAFE_BITS = 900
     # A running sum or maximum vectorises only when it is spread over several accumulators.
     LANES = 8
+    # gcc unrolls a loop over LANES, and then vectorises sums but not maxima. It keeps this a loop.
+    WIDE = 32
 
 
 cdef inline double zero(Semiring* ring) noexcept nogil:
@@ -144,25 +146,44 @@ cdef inline void vector_times_matrix(
     Semiring* ring, const double* vector, Matrix m, double* out
 ) noexcept nogil:
     """out[c] = the sum over r of vector[r] * m[r, c]."""
-    cdef double[LANES] lanes
-    cdef double result
-    cdef const double* row
-    cdef int64_t r, c, lane, done = 0
+    cdef int64_t c, done = 0
     if m.row_stride == 1 and m.rows >= LANES:
         for c in range(m.columns):
             out[c] = dot(ring, vector, m.values + c * m.column_stride, m.rows)
         return
-    while m.column_stride == 1 and done + LANES <= m.columns:
-        fill(lanes, zero(ring), LANES)
-        for r in range(m.rows):
-            row = m.values + r * m.row_stride + done
-            for lane in range(LANES):
-                lanes[lane] = plus(ring, lanes[lane], times(ring, vector[r], row[lane]))
-        for lane in range(LANES):
-            out[done + lane] = lanes[lane]
-        done += LANES
-    for c in range(done, m.columns):
-        row, result = m.values + c * m.column_stride, zero(ring)
-        for r in range(m.rows):
-            result = plus(ring, result, times(ring, vector[r], row[r * m.row_stride]))
-        out[c] = result
+    if m.column_stride == 1 and m.columns >= LANES:
+        while done + WIDE <= m.columns:
+            some_columns(ring, vector, m, out, done, WIDE)
+            done += WIDE
+        while done < m.columns:  # the last stretch overlaps the one before it
+            some_columns(ring, vector, m, out, min(done, m.columns - LANES), LANES)
+            done += LANES
+        return
+    for c in range(m.columns):
+        out[c] = strided_dot(ring, vector, m.values + c * m.column_stride, m.row_stride, m.rows)
+
+
+cdef inline void some_columns(
+    Semiring* ring, const double* vector, Matrix m, double* out, int64_t first, int64_t count
+) noexcept nogil:
+    cdef double[WIDE] sums
+    cdef const double* row = m.values + first
+    cdef int64_t r, c
+    for c in range(count):
+        sums[c] = times(ring, vector[0], row[c])
+    for r in range(1, m.rows):
+        row += m.row_stride
+        for c in range(count):
+            sums[c] = plus(ring, sums[c], times(ring, vector[r], row[c]))
+    for c in range(count):
+        out[first + c] = sums[c]
+
+
+cdef inline double strided_dot(
+    Semiring* ring, const double* a, const double* b, int64_t b_stride, int64_t length
+) noexcept nogil:
+    cdef double result = times(ring, a[0], b[0])
+    cdef int64_t i
+    for i in range(1, length):
+        result = plus(ring, result, times(ring, a[i], b[i * b_stride]))
+    return result

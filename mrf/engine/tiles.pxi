@@ -1,8 +1,5 @@
 # The inner loops of a contraction, over one tile. The output index is innermost, so they vectorise.
 
-cdef enum:
-    SHORTEST_RUN = 8  # shorter runs are quicker taken entry by entry
-
 
 cdef struct Rows:  # entry (r, i) is values[r * length + i] times factors[r]
     const double* values
@@ -21,20 +18,49 @@ cdef inline void repeat_runs(Access* access, int64_t length, int64_t stride) noe
     access.run_count *= length
 
 
-cdef inline void multiply_tile(
+cdef void multiply_tile(
     Semiring* ring, double* out, const double* tile, const Access* access
 ) noexcept nogil:
+    if access.run_length == 1:
+        multiply_short_runs(ring, out, tile, access, 1)
+    elif access.run_length == 2:
+        multiply_short_runs(ring, out, tile, access, 2)
+    elif access.run_length == 3:
+        multiply_short_runs(ring, out, tile, access, 3)
+    elif access.run_length == 4:
+        multiply_short_runs(ring, out, tile, access, 4)
+    else:
+        multiply_long_runs(ring, out, tile, access)
+
+
+cdef inline void multiply_short_runs(
+    Semiring* ring, double* out, const double* tile, const Access* access, int64_t length
+) noexcept nogil:
+    """`length` is a constant, and all loads come before the stores, so a run is one vector."""
     cdef const double* values = access.table.values + access.offset
     cdef const int64_t* runs = access.runs
+    cdef double[4] products
+    cdef int64_t run, i, count = access.run_count
+    cdef bint is_contiguous = access.run_stride
+    for run in range(count):
+        if is_contiguous:
+            for i in range(length):
+                products[i] = times(ring, tile[run * length + i], values[runs[run] + i])
+        else:
+            for i in range(length):
+                products[i] = times(ring, tile[run * length + i], values[runs[run]])
+        for i in range(length):
+            out[run * length + i] = products[i]
+
+
+cdef inline void multiply_long_runs(
+    Semiring* ring, double* out, const double* tile, const Access* access
+) noexcept nogil:
     cdef const double* source
     cdef double value
-    cdef int64_t run, i, length = access.run_length, count = access.run_count
-    if length == 1:
-        for i in range(count):
-            out[i] = times(ring, tile[i], values[runs[i]])
-        return
-    for run in range(count):
-        source = values + runs[run]
+    cdef int64_t run, i, length = access.run_length
+    for run in range(access.run_count):
+        source = access.table.values + access.offset + access.runs[run]
         if access.run_stride:
             for i in range(length):
                 out[i] = times(ring, tile[i], source[i])
@@ -42,18 +68,29 @@ cdef inline void multiply_tile(
             value = source[0]
             for i in range(length):
                 out[i] = times(ring, tile[i], value)
-        out += length
-        tile += length
+        out, tile = out + length, tile + length
 
 
-cdef inline void scatter_tile(const double* tile, const Access* access) noexcept nogil:
+cdef void scatter_tile(const double* tile, const Access* access) noexcept nogil:
+    if access.run_length == 1:
+        scatter_runs(tile, access, 1)
+    elif access.run_length == 2:
+        scatter_runs(tile, access, 2)
+    elif access.run_length == 3:
+        scatter_runs(tile, access, 3)
+    elif access.run_length == 4:
+        scatter_runs(tile, access, 4)
+    else:
+        scatter_runs(tile, access, access.run_length)
+
+
+cdef inline void scatter_runs(
+    const double* tile, const Access* access, int64_t length
+) noexcept nogil:
     cdef double* marginal = access.table.marginal + access.offset
     cdef const int64_t* runs = access.runs
-    cdef int64_t run, length = access.run_length, count = access.run_count
-    if length == 1:
-        for run in range(count):
-            marginal[runs[run]] += tile[run]
-    elif access.run_stride:
+    cdef int64_t run, count = access.run_count
+    if access.run_stride:
         for run in range(count):
             add_to(marginal + runs[run], tile + run * length, length)
     else:

@@ -73,7 +73,9 @@ class JunctionTree:
         tree = self._tree
         messages = keep * tree.kept_entries + (distribute or not keep) * tree.passing_entries
         tiles = 5 * tree.largest_pair
-        return 8 * (messages + tiles + self._table_entries + distribute * float(self._starts[-1]))
+        return 8 * (
+            messages + tiles + self._table_entries + (1 + distribute) * float(self._starts[-1])
+        )
 
     def fits(self) -> bool:
         return self._tree is not None and not shortage(self.memory(), self.query.memory_limit)
@@ -89,7 +91,7 @@ class JunctionTree:
         run = self._start(fixed, distribute=True)
         with Workers(self.query.n_jobs) as workers:
             log_z = _possible(run.collect(workers))
-            return log_z, run.distribute(workers, self._starts, factor_marginals, places)
+            return log_z, run.distribute(workers, factor_marginals, places)
 
     def expected_counts(self, fixed: Ints) -> tuple[float, Floats]:
         """Log Z and its gradient in `dense_factors.values`: each entry's expected count."""
@@ -146,7 +148,7 @@ class JunctionTree:
     ) -> Elimination:
         tree = self.require(keep, distribute)
         weights = self._weights if maximised is None or not maximised.all() else None
-        return Elimination(tree, self.dense_factors, weights, fixed, maximised, keep)
+        return Elimination(tree, self.dense_factors, weights, self._starts, fixed, maximised, keep)
 
     def _collect(self, run: Elimination) -> float:
         with Workers(self.query.n_jobs) as workers:

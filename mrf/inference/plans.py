@@ -12,6 +12,7 @@ from mrf.engine.factors import Ints
 from mrf.inference.exact import Exact
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, format_bytes
+from mrf.inference.preparation import Prepared, prepare
 from mrf.inference.query import Likelihoods, Query, Seed, checked_count
 from mrf.inference.results import Posterior, Solution
 from mrf.model.factor_graph import FactorGraph
@@ -47,8 +48,10 @@ def plan(
 class _Planned(Exact):
     tree: JunctionTree
 
-    def _tree(self, query: Query) -> JunctionTree:
-        return self.tree.adapted(query)
+    def _prepare(self, query: Query) -> Prepared:
+        tree = self.tree.adapted(query)
+        # Cutting out the states that this evidence rules out may yet make it fit.
+        return Prepared(tree, query.fixed) if tree.fits() else prepare(query)
 
 
 class Plan:

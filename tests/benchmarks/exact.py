@@ -11,6 +11,7 @@ import mrf
 from mrf.engine.workers import worker_count
 
 PEER_SECONDS, PEER_BYTES = 20, 16 * 2**30
+SHAPES = ["chain", "tree", "shuffled tree"]
 
 
 def exact_set():
@@ -60,7 +61,9 @@ def run_agrum(path):
         if key := tuple(sorted(factor.scope)):
             merged[key] = merged[key] * factor if key in merged else factor
     used = {v for key in merged if len(key) > 1 for v in key}
-    kept = [f for key, f in merged.items() if len(key) > 1 or key[0] not in used or f.log_table.any()]
+    kept = [
+        f for key, f in merged.items() if len(key) > 1 or key[0] not in used or f.log_table.any()
+    ]
     field = agrum_model(counts, [(factor.scope, factor.table) for factor in kept])
     try:
         seconds, memory, found = measure(lambda: agrum_marginals(field, counts))
@@ -107,7 +110,12 @@ def tree_arrays(shape, size, states, shared):
     children = np.arange(1, size)
     parents = children - 1 if shape == "chain" else rng.integers(children)
     pairwise = rng.random((states, states) if shared else (size - 1, states, states))
-    return np.column_stack([parents, children]), rng.random((size, states)) + 0.5, pairwise + 0.5
+    names = rng.permutation(size) if shape == "shuffled tree" else np.arange(size)
+    return (
+        names[np.column_stack([parents, children])],
+        rng.random((size, states)) + 0.5,
+        pairwise + 0.5,
+    )
 
 
 def tree_model(edges, unary, pairwise):
@@ -136,7 +144,7 @@ def numpy_loop(edges, unary, pairwise):
 def trees():
     header("graph", "states", "tables", "nodes", "mrf ms", "NumPy ms", "ratio", "with building")
     for shared, states in [(shared, k) for shared in (True, False) for k in (2, 10, 64)]:
-        for shape in ("chain", "tree"):
+        for shape in SHAPES:
             size = 100_000 if shared or states < 64 else 10_000
             compare_tree(shape, size, states, shared)
 
@@ -159,7 +167,7 @@ def build_and_solve(shape, size, states):
 
 def scaling():
     header("graph", "states", "100,000: ms", "1,000,000: ms", "time ratio", "memory ratio")
-    for shape, states in [(shape, k) for shape in ("chain", "tree") for k in (2, 10)]:
+    for shape, states in [(shape, k) for shape in SHAPES for k in (2, 10)]:
         small, large = (in_child(build_and_solve, shape, n, states) for n in (10**5, 10**6))
         row(shape, states, 1e3 * small[0], 1e3 * large[0], large[0] / small[0], large[1] / small[1])
 
@@ -171,7 +179,9 @@ def small():
     counts = dict.fromkeys("abcdefghij", 3)
     scopes = [*zip("abcdefghij", "bcdefghija", strict=True), ("a", "f"), ("c", "h"), ("b",)]
     factors = [(scope, rng.random((3,) * len(scope)) + 0.1) for scope in scopes]
-    cases = [dict(zip("adg", states, strict=True)) for states in rng.integers(3, size=(1000, 3)).tolist()]
+    cases = [
+        dict(zip("adg", states, strict=True)) for states in rng.integers(3, size=(1000, 3)).tolist()
+    ]
 
     def build():
         model = mrf.FactorGraph(counts)
@@ -201,7 +211,10 @@ def small():
         return found
 
     header("10 variables", "mrf ms", "pyAgrum ms", "ratio")
-    for name, ours, peer in [("built and solved", ours_once, peer_once), ("1,000 evidence sets", ours_many, peer_many)]:
+    for name, ours, peer in [
+        ("built and solved", ours_once, peer_once),
+        ("1,000 evidence sets", ours_many, peer_many),
+    ]:
         (seconds, found), (peer_seconds, expected) = (best_time(f, 200, 1) for f in (ours, peer))
         np.testing.assert_allclose(found, expected, atol=1e-9)
         row(name, 1e3 * seconds, 1e3 * peer_seconds, peer_seconds / seconds)

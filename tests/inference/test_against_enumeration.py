@@ -131,3 +131,27 @@ def test_trees_with_many_states(states):
     assert (
         mrf.most_probable(model).assignment == mrf.top_k(model, 1, method="enumerate")[0].assignment
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_clique_that_fits_once_impossible_states_are_cut_out(seed):
+    rng = np.random.default_rng(seed)
+    model = mrf.FactorGraph([4] * 10)
+    model.add_factors(list(combinations(range(10), 2)), log=rng.normal(size=(45, 4, 4)))
+    model.add_factors([(v, v + 1) for v in range(9)], mrf.Potts(0.5))
+    model.add_factors([(v, v + 1) for v in range(9)], np.eye(4) + np.eye(4, k=1) * (seed % 2))
+    model.add_factor((9,), [0, 1, 2, 0])
+    given = {"evidence": {0: 1} if seed > 1 else {}}
+    exact, oracle = given | {"memory_limit": 10**6}, given | {"method": "enumerate"}
+    found, expected = mrf.infer(model, **exact), mrf.infer(model, **oracle)
+    assert found.log_z == close(expected.log_z)
+    assert found.entropy == pytest.approx(expected.entropy, abs=1e-9)
+    assert_allclose(found.marginals, expected.marginals, atol=1e-12)
+    assert_allclose(found.marginal(7, 2), expected.marginal(7, 2), atol=1e-12)
+    for ask in (mrf.most_probable, lambda m, **k: mrf.marginal_map(m, [8, 3], **k)):
+        assert ask(model, **exact).assignment == ask(model, **oracle).assignment
+    assert [s.assignment for s in mrf.top_k(model, 3, **exact)] == [
+        s.assignment for s in mrf.top_k(model, 3, **oracle)
+    ]
+    assert np.isfinite(model.log_score(mrf.sample(model, 50, seed=0, **exact))).all()
+    assert mrf.log_partition(model, {0: 3}, memory_limit=10**6) == -np.inf

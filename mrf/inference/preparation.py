@@ -1,0 +1,38 @@
+"""Getting a query ready for the exact engine: impossible states cut out, and a tree found."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mrf.engine.factors import Flags, Ints
+from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.query import Query
+from mrf.inference.restriction import Restriction, Unrestricted, possible_states
+
+_LEAST_WORK_TO_PRUNE = 3e5
+
+
+class Prepared(NamedTuple):
+    """A tree, the fixed states to run it with, and the way from its answers back to the query."""
+
+    tree: JunctionTree
+    fixed: Ints
+    back: Unrestricted = Unrestricted()
+
+
+def prepare(query: Query, late: Flags | None = None) -> Prepared:
+    """Raises `ZeroProbabilityError` if pruning shows that nothing is possible."""
+    factors = query.factors
+    if factors.values.min(initial=0) > -np.inf:
+        return Prepared(JunctionTree.search(query, late), query.fixed)
+    tree = JunctionTree.search(query, late, runs=0)
+    if tree.work < _LEAST_WORK_TO_PRUNE or tree.width <= 1:
+        return Prepared(tree, query.fixed)
+    if tree.work > 16 * factors.dense_sizes()[factors.table_ids].sum(dtype=float):
+        alive = possible_states(query)
+        if np.count_nonzero(alive) < np.where(query.free, factors.cardinalities, 1).sum():
+            back = Restriction(query, alive)
+            return Prepared(JunctionTree.search(back.query, late), back.query.fixed, back)
+    return Prepared(JunctionTree.search(query, late), query.fixed)
