@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.engine.factors import Ints
-from mrf.inference.joints import TreeDetails
 from mrf.errors import ZeroProbabilityError
-from mrf.inference.preparation import Prepared, prepare
+from mrf.inference.joints import TreeDetails
 from mrf.inference.memory import require_memory
+from mrf.inference.preparation import Prepared, prepare
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior, Solution, partial_solution, ranked
 

@@ -5,7 +5,10 @@ States are flagged in one array, `alive`, with the variables' states end to end.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from mrf.engine import pruning
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts_of
@@ -62,7 +65,7 @@ class Restriction(Unrestricted):
 
     def states(self, states: Ints) -> Ints:
         """Assignments of the restricted query, in the original's state indices."""
-        return self._old_states[self._new_starts[:-1] + states]
+        return self._old_states.take(self._new_starts[:-1] + states)
 
     def marginals(self, flat_marginals: Floats) -> Floats:
         lifted = np.zeros(len(self._alive))
@@ -79,7 +82,7 @@ class Restriction(Unrestricted):
         return lifted
 
     def _restricted(self, factors: Factors, counts: Ints) -> Factors:
-        def per_factor(values: Floats) -> Floats:
+        def per_factor(values: NDArray[Any]) -> NDArray[Any]:
             return np.bincount(owners, values[factors.scope_variables], factors.factor_count)
 
         owners = np.repeat(np.arange(factors.factor_count), np.diff(factors.scope_starts))
