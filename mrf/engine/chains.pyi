@@ -1,0 +1,25 @@
+from mrf.engine.chain_scores import Scores
+from mrf.engine.factors import Floats, Ints
+
+def sum_paths(
+    scores: Scores,
+    first: int,
+    last: int,
+    log_z: Floats,
+    factors: Floats | None = None,
+    marginals: Floats | None = None,
+    edges: Floats | None = None,
+) -> None: ...
+def best_paths(
+    scores: Scores,
+    first: int,
+    last: int,
+    best_scores: Floats,
+    states: Ints,
+    table: Floats | None = None,
+) -> None: ...
+def log_messages(scores: Scores, first: int, last: int, messages: Floats) -> None: ...
+def complete_path(table: Floats, transitions: Floats, position: int, states: Ints) -> None: ...
+def draw_paths(
+    log_forward: Floats, transitions: Floats, uniforms: Floats, states: Ints
+) -> None: ...

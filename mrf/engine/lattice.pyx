@@ -1,0 +1,431 @@
+# build: avx2
+"""Forward-backward and Viterbi on a block of sequences, small enough to stay in the cache.
+
+A caller `load`s a block, writes its scores, and runs a pass. Sums are taken over rescaled weights.
+A sequence whose range does not prove that exact is done again on logs.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, log
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
+from mrf.engine.elementary cimport binary_exponent, fast_exp, fast_log, power_of_two
+from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
+from mrf.engine.semiring cimport (
+    LogSum, Matrix, MaxPlus, Semiring, SumProduct, fill, plus, scale, times, total, transposed,
+    vector_times_matrix, zero,
+)
+
+cdef enum:
+    IDLE = -1  # in the schedule: this stream, and those after it, have no token
+    BLOCK_TOKENS = 512
+    SAFE_SPAN = 250  # in bits. A product of four such ratios is still a normal number
+    WORK_BETWEEN_SIGNALS = 1 << 27
+
+include "lattice_products.pxi"
+include "lattice_logs.pxi"
+
+
+@cython.final
+cdef class Lattice:
+    """The working memory of one thread. With `varying`, each token has its own transitions."""
+
+    def __cinit__(self, int64_t labels, bint varying):
+        self.labels, self.width = labels, (labels + QUAD - 1) // QUAD * QUAD
+        self.stride = labels * self.width if varying else 0
+        cdef int64_t square = (self.width + 3) * self.width
+        cdef double* memory = <double*>reserve(&self.fixed, 5 * square * sizeof(double))
+        self.shared, self.shared_weights = memory, memory + square
+        self.shared_transposed, self.table = memory + 2 * square, memory + 3 * square
+        self.transitions, self.edges = self.shared, memory + 4 * square
+
+    def __dealloc__(self):
+        free(self.fixed.memory)
+        free(self.growing.memory)
+
+    cdef void set_transitions(self, const double* table) noexcept nogil:
+        """Take the shared scores from a (labels, labels)."""
+        copy_rows(table, self.labels, self.shared, self.width, self.labels)
+        self.shared_is_ready = False
+
+    cdef int64_t load(self, const int64_t* starts, int64_t first, int64_t last) except -1 nogil:
+        """Make room for a block of the sequences from `first` to `last`, and return its end."""
+        cdef int64_t i, end = first, wanted = BLOCK_TOKENS // 16 if self.stride else BLOCK_TOKENS
+        while end < last and starts[end] - starts[first] < wanted:
+            end = min(last, end + (1 if self.stride else STREAMS))
+        self.count, self.tokens = end - first, starts[end] - starts[first]
+        cdef int64_t rows = self.tokens * self.width, tables = self.tokens * self.stride
+        cdef int64_t size = 4 * rows + 2 * tables + (2 + STREAMS) * self.tokens + 3 * self.count + 1
+        self.emissions = <double*>reserve(&self.growing, size * sizeof(double))
+        self.weights, self.forward = self.emissions + rows, self.emissions + 2 * rows
+        self.marginals = self.emissions + 3 * rows
+        if self.stride:
+            self.transitions, self.edges = self.marginals + rows, self.marginals + rows + tables
+        self.scales = self.marginals + rows + 2 * tables
+        self.peaks, self.totals = self.scales + self.tokens, self.scales + 2 * self.tokens
+        self.starts = <int64_t*>(self.totals + self.count)
+        self.schedule = self.starts + self.count + 1
+        self.in_logs = <uint8_t*>(self.schedule + STREAMS * self.tokens)
+        for i in range(self.count + 1):
+            self.starts[i] = starts[first + i] - starts[first]
+        plan_steps(self)
+        return end
+
+    cdef void add_ends(self, const double* start, const double* stop) noexcept nogil:
+        """Add scores to each sequence's first and last emissions. Either may be NULL."""
+        cdef int64_t sequence, first, last
+        for sequence in range(self.count):
+            first, last = self.starts[sequence], self.starts[sequence + 1] - 1
+            if first <= last and start != NULL:
+                add_scaled(self.emissions + first * self.width, start, 1, self.labels)
+            if first <= last and stop != NULL:
+                add_scaled(self.emissions + last * self.width, stop, 1, self.labels)
+
+    cdef int sum_forward(self) except -1 nogil:
+        """Find each sequence's log Z."""
+        # alpha[t] = (alpha[t-1] M[t]) * weights[t] * scales[t]
+        cdef int64_t sequence, step, r, token, width = self.width
+        cdef const int64_t* tokens
+        cdef Matrix matrix = Matrix(self.shared_weights, self.labels, width, width, 1)
+        if self.stride:
+            matrix.values = self.edges
+        weigh_emissions(self)
+        weigh_transitions(self)
+        for sequence in range(self.count):
+            token = self.starts[sequence]
+            if token < self.starts[sequence + 1]:
+                memcpy(self.forward + token * width, self.weights + token * width, 8 * width)
+                self.scales[token] = 1
+        for step in range(self.steps):
+            tokens = self.schedule + step * STREAMS
+            multiply_step(
+                <SumProduct*>NULL, self, tokens, self.forward - width, matrix, self.stride,
+                self.forward,
+            )
+            for r in range(STREAMS):
+                if tokens[r] != IDLE:
+                    finish_alpha(self, tokens[r])
+            spend(self, self.labels * width)
+        for sequence in range(self.count):
+            self.totals[sequence] = fast_log_z(self, sequence)
+            self.in_logs[sequence] = not (
+                self.totals[sequence] > -INFINITY and is_exact(self, sequence)
+            )
+            if self.in_logs[sequence]:
+                forward_in_logs(self, sequence)
+        return 0
+
+    cdef int sum_backward(self, const double* factors) except -1 nogil:
+        """After `sum_forward`: the marginals and edges, times each sequence's factor (or 1)."""
+        # beta[t-1] = M[t] (beta[t] * weights[t] * scales[t]), and the marginals are alpha * beta.
+        cdef int64_t sequence, step, r, last, width = self.width
+        cdef const int64_t* tokens
+        cdef double factor
+        cdef Matrix matrix = Matrix(self.shared_transposed, self.labels, width, width, 1)
+        if self.stride:
+            matrix = transposed(Matrix(self.edges, self.labels, self.labels, width, 1))
+        for sequence in range(self.count):
+            last = self.starts[sequence + 1] - 1
+            if last >= self.starts[sequence]:
+                factor = 1 if factors == NULL else factors[sequence]
+                if self.in_logs[sequence]:
+                    set_aside(self, sequence)
+                else:
+                    factor /= total(<SumProduct*>NULL, self.forward + last * width, width)
+                fill(self.marginals + last * width, factor, width)
+                finish_beta(self, last)
+        for step in reversed(range(self.steps)):
+            tokens = self.schedule + step * STREAMS
+            multiply_step(
+                <SumProduct*>NULL, self, tokens, self.weights, matrix, self.stride,
+                self.marginals - width,
+            )
+            for r in range(STREAMS):
+                if tokens[r] != IDLE:
+                    finish_beta(self, tokens[r] - 1)
+            spend(self, self.labels * width)
+        find_edges(self)
+        for sequence in range(self.count):
+            if self.in_logs[sequence]:
+                forward_in_logs(self, sequence)
+                backward_in_logs(self, sequence, 1 if factors == NULL else factors[sequence])
+        return 0
+
+    cdef int log_forward(self, int64_t sequence) except -1 nogil:
+        """Leave log alpha without each token's own emissions in `marginals`."""
+        return forward_in_logs(self, sequence)
+
+    cdef int maximise(self, int32_t* path) except -1 nogil:
+        """Viterbi: leave delta in `forward`, and find the best paths. Ties go to lower labels."""
+        # delta[t, j] = max_i (delta[t-1, i] + T[t, i, j]) + emissions[t, j]
+        cdef int64_t sequence, step, r, token, width = self.width
+        cdef const int64_t* tokens
+        cdef Matrix matrix = Matrix(self.transitions, self.labels, width, width, 1)
+        for sequence in range(self.count):
+            token = self.starts[sequence]
+            if token < self.starts[sequence + 1]:
+                memcpy(self.forward + token * width, self.emissions + token * width, 8 * width)
+        for step in range(self.steps):
+            tokens = self.schedule + step * STREAMS
+            multiply_step(
+                <MaxPlus*>NULL, self, tokens, self.forward - width, matrix, self.stride,
+                self.forward,
+            )
+            for r in range(STREAMS):
+                if tokens[r] != IDLE:
+                    token = tokens[r] * width
+                    add_scaled(self.forward + token, self.emissions + token, 1, width)
+            spend(self, self.labels * width)
+        for sequence in range(self.count):
+            self.totals[sequence] = backtrack(self, sequence, path)
+        return 0
+
+    cdef double path_score(self, int64_t sequence, const int32_t* path) noexcept nogil:
+        cdef double score = 0
+        cdef int64_t token, first = self.starts[sequence], width = self.width
+        for token in range(first, self.starts[sequence + 1]):
+            score += self.emissions[token * width + path[token]]
+            if token > first:
+                score += self.transitions[
+                    token * self.stride + path[token - 1] * width + path[token]
+                ]
+        return score
+
+
+cdef char* reserve(Arena* arena, int64_t size) except NULL nogil:
+    """Memory that starts on a cache line. What the arena held is lost."""
+    if size > arena.size:
+        free(arena.memory)
+        arena.memory = <char*>malloc(size + 64)
+        arena.size = 0 if arena.memory == NULL else size
+        if arena.memory == NULL:
+            run_out_of_memory()
+    return arena.memory + -<size_t>arena.memory % 64
+
+
+cdef int run_out_of_memory() except -1 with gil:
+    raise MemoryError("the lattice of a sequence does not fit in memory")
+
+
+cdef inline int spend(Lattice lattice, int64_t work) except -1 nogil:
+    """Let Ctrl-C through, even in one long sequence."""
+    lattice.work += work
+    if lattice.work < WORK_BETWEEN_SIGNALS:
+        return 0
+    lattice.work = 0
+    return check_signals()
+
+
+cdef int check_signals() except -1 with gil:
+    return PyErr_CheckSignals()
+
+
+cdef void plan_steps(Lattice lattice) noexcept nogil:
+    """Deal the sequences to the streams: one that ends its sequence takes the next."""
+    cdef int64_t[STREAMS] tokens, ends
+    cdef int64_t r, step, run, busy = 0, sequence = 0
+    cdef int64_t* out = lattice.schedule
+    while True:
+        while busy < (1 if lattice.stride else STREAMS) and sequence < lattice.count:
+            tokens[busy], ends[busy] = lattice.starts[sequence] + 1, lattice.starts[sequence + 1]
+            busy += tokens[busy] < ends[busy]
+            sequence += 1
+        if busy == 0:
+            break
+        run = ends[0] - tokens[0]
+        for r in range(busy):
+            run = min(run, ends[r] - tokens[r])
+        for step in range(run):
+            for r in range(STREAMS):
+                out[r] = tokens[r] + step if r < busy else IDLE
+            out += STREAMS
+        for r in reversed(range(busy)):
+            tokens[r] += run
+            if tokens[r] == ends[r]:
+                busy -= 1
+                tokens[r], ends[r] = tokens[busy], ends[busy]
+    lattice.steps = (out - lattice.schedule) // STREAMS
+
+
+cdef inline void exponentiate(double* values, int64_t length) noexcept nogil:
+    cdef int64_t i
+    for i in range(length):
+        values[i] = fast_exp(values[i])
+
+
+cdef inline double subtract_peak(const double* logs, double* out, int64_t length) noexcept nogil:
+    cdef double peak = total(<MaxPlus*>NULL, logs, length)
+    cdef int64_t i
+    for i in range(length):
+        out[i] = logs[i] - peak
+    return peak
+
+
+cdef void close_padding(Lattice lattice, double* rows, int64_t count) noexcept nogil:
+    cdef int64_t row, column
+    for column in range(lattice.labels, lattice.width):
+        for row in range(count):
+            rows[row * lattice.width + column] = -INFINITY
+
+
+cdef void weigh_emissions(Lattice lattice) noexcept nogil:
+    cdef int64_t token, width = lattice.width
+    close_padding(lattice, lattice.emissions, lattice.tokens)
+    for token in range(lattice.tokens):
+        lattice.peaks[token] = subtract_peak(
+            lattice.emissions + token * width, lattice.weights + token * width, width
+        )
+    exponentiate(lattice.weights, lattice.tokens * width)
+
+
+cdef void weigh_transitions(Lattice lattice) noexcept nogil:
+    """Shared weights last until the scores change. Those of single tokens go in `edges`."""
+    cdef int64_t step, token, i, j, width = lattice.width, size = lattice.labels * width
+    if lattice.stride:
+        for step in range(lattice.steps):
+            token = lattice.schedule[step * STREAMS]
+            close_padding(lattice, lattice.transitions + token * size, lattice.labels)
+            lattice.peaks[token] += subtract_peak(
+                lattice.transitions + token * size, lattice.edges + token * size, size
+            )
+            exponentiate(lattice.edges + token * size, size)
+    elif not lattice.shared_is_ready:
+        close_padding(lattice, lattice.shared, lattice.labels)
+        lattice.shared_peak = subtract_peak(lattice.shared, lattice.shared_weights, size)
+        exponentiate(lattice.shared_weights, size)
+        fill(lattice.shared_weights + size, 0, width * width - size)
+        for j in range(lattice.labels):
+            for i in range(width):
+                lattice.shared_transposed[j * width + i] = lattice.shared_weights[i * width + j]
+        lattice.shared_is_ready = True
+
+
+cdef inline void finish_alpha(Lattice lattice, int64_t token) noexcept nogil:
+    """Multiply in the token's weights, and the power of two that normalises the row before."""
+    cdef int64_t j, width = lattice.width
+    cdef double* alpha = lattice.forward + token * width
+    cdef const double* weights = lattice.weights + token * width
+    cdef double before = total(<SumProduct*>NULL, alpha - width, width)
+    cdef double factor = power_of_two(-binary_exponent(before))
+    lattice.scales[token] = factor
+    for j in range(width):
+        alpha[j] = alpha[j] * factor * weights[j]
+
+
+cdef inline void finish_beta(Lattice lattice, int64_t token) noexcept nogil:
+    """Turn beta into the marginals, and the weights into the message to the token before."""
+    cdef int64_t j, width = lattice.width
+    cdef const double* alpha = lattice.forward + token * width
+    cdef double* row = lattice.marginals + token * width
+    cdef double* weights = lattice.weights + token * width
+    cdef double beta, factor = lattice.scales[token]
+    for j in range(width):
+        beta = row[j]
+        beta = beta if alpha[j] > 0 else 0.0  # nothing bounds it where no path arrives
+        row[j] = alpha[j] * beta
+        weights[j] = weights[j] * beta * factor
+
+
+cdef double fast_log_z(Lattice lattice, int64_t sequence) noexcept nogil:
+    cdef int64_t first = lattice.starts[sequence], end = lattice.starts[sequence + 1]
+    cdef int64_t token, exponent = 0, width = lattice.width
+    if first == end:
+        return 0
+    for token in range(first, end):
+        exponent += binary_exponent(lattice.scales[token])
+    return (
+        total(<SumProduct*>NULL, lattice.peaks + first, end - first)
+        + (0 if lattice.stride or end - first == 1 else (end - first - 1) * lattice.shared_peak)
+        - exponent * log(2.0)
+        + log(total(<SumProduct*>NULL, lattice.forward + (end - 1) * width, width))
+    )
+
+
+cdef bint is_exact(Lattice lattice, int64_t sequence) noexcept nogil:
+    """Whether no underflow in the fast path can matter.
+
+    If each label with a weight gets a message that is not tiny, what was lost is far below
+    rounding. Otherwise, as under constraints, the ranges must show that nothing was lost.
+    """
+    cdef int64_t first = lattice.starts[sequence], end = lattice.starts[sequence + 1]
+    cdef int64_t i, token, faint = 0, width = lattice.width
+    cdef double most = power_of_two(SAFE_SPAN)
+    cdef const double* alpha = lattice.forward
+    cdef const double* weights = lattice.weights
+    for i in range(first * width, end * width):
+        faint += alpha[i] * most < weights[i]
+    if faint == 0:
+        return True
+    cdef Range found = empty_range()
+    widen(&found, alpha + first * width, (end - first) * width, 0)
+    if found.low * most < 1:
+        return False
+    for token in range(first, end):
+        if not is_narrow(lattice.emissions + token * width, width):
+            return False
+    for token in range(first + 1, end if lattice.stride else first + 2):
+        if not is_narrow(lattice.transitions + token * lattice.stride, lattice.labels * width):
+            return False
+    return True
+
+
+cdef inline bint is_narrow(const double* logs, int64_t length) noexcept nogil:
+    cdef Range found = empty_range()
+    widen(&found, logs, length, -INFINITY)
+    return bits_between(found) < SAFE_SPAN
+
+
+cdef void set_aside(Lattice lattice, int64_t sequence) noexcept nogil:
+    """Make a sequence add nothing to the fast backward pass."""
+    cdef int64_t first = lattice.starts[sequence], length = lattice.starts[sequence + 1] - first
+    fill(lattice.forward + first * lattice.width, 0, length * lattice.width)
+
+
+cdef int find_edges(Lattice lattice) except -1 nogil:
+    # P(y[t-1] = i, y[t] = j) = alpha[t-1, i] M[t, i, j] message[t, j]
+    cdef int64_t sequence, step, token, i, j, count, width = lattice.width
+    cdef double* line
+    if lattice.stride:
+        for step in range(lattice.steps):
+            token = lattice.schedule[step * STREAMS]
+            for i in range(lattice.labels):
+                line = lattice.edges + token * lattice.stride + i * width
+                for j in range(width):
+                    line[j] *= (
+                        lattice.forward[(token - 1) * width + i]
+                        * lattice.weights[token * width + j]
+                    )
+        return 0
+    for sequence in range(lattice.count):
+        if lattice.starts[sequence] < lattice.tokens:
+            fill(lattice.weights + lattice.starts[sequence] * width, 0, width)
+    fill(lattice.edges, 0, width * width)
+    token = 1
+    while token < lattice.tokens:
+        count = min(96, lattice.tokens - token)
+        add_outer_products(
+            lattice.forward + (token - 1) * width, lattice.weights + token * width, count, width,
+            lattice.edges,
+        )
+        spend(lattice, count * width * width)
+        token += count
+    for i in range(lattice.labels * width):
+        lattice.edges[i] *= lattice.shared_weights[i]
+    return 0
+
+
+cdef double backtrack(Lattice lattice, int64_t sequence, int32_t* path) noexcept nogil:
+    cdef int64_t token, labels = lattice.labels, width = lattice.width
+    cdef int64_t first = lattice.starts[sequence], last = lattice.starts[sequence + 1] - 1
+    cdef const double* column
+    cdef double nothing = 0
+    if last < first:
+        return 0
+    path[last] = best_label(lattice.forward + last * width, &nothing, 0, labels)
+    for token in range(last, first, -1):
+        column = lattice.transitions + token * lattice.stride + path[token]
+        path[token - 1] = best_label(lattice.forward + (token - 1) * width, column, width, labels)
+    return lattice.forward[last * width + path[last]]
