@@ -14,8 +14,8 @@ cdef struct Bucket:
     int32_t next_sibling
     int32_t separator  # its start in BucketTree.separators
     int64_t size  # entries in the message
-    int64_t kept  # a listed child's place among the messages, when all are kept
-    int64_t passing  # its place when each is dropped after use
+    int64_t kept  # the message's place when all are kept
+    int64_t passing  # its place when each is dropped after use, if its width is 2 or more
 
 
 @cython.final

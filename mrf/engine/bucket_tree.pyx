@@ -22,14 +22,14 @@ cdef double TOO_LARGE = 2.0**56  # sizes stop here, where the tree serves only t
 cdef class BucketTree:
     """The tree for the variables of `order`. All others will have fixed states.
 
-    `work` counts the entries of all cliques. Messages on two or more variables take `kept_entries`
-    if all are kept, and `passing_entries` if each is dropped after use.
+    `work` counts the entries of all cliques. The messages take `kept_entries` if all are kept, and
+    `passing_entries` if each is dropped after use.
     """
 
     def __init__(self, factors, order):
         cdef Builder builder = Builder(self, factors, order)
         # Reusing memory pays for large messages. Small ones run quicker in the order given.
-        if 32 * self.bucket_count < self.kept_entries < TOO_LARGE:
+        if 32 * self.bucket_count < self.passing_entries < TOO_LARGE:
             Builder(self, factors, builder.postorder()).stack_messages()
 
 
@@ -52,7 +52,7 @@ cdef class Builder:
         self.buckets = tree.buckets = <Bucket*>address(buckets, 1)
         self.rank, tree.next_factor = ints(self.ranks), ints(tree.arrays[1])
         self.reserve(tree.bucket_count + 4 * MOST_AXES)
-        tree.work = tree.kept_entries = 0
+        tree.work = tree.kept_entries = tree.passing_entries = 0
         cdef const int32_t* variables = ints(order)
         cdef int64_t index
         with nogil:
@@ -62,10 +62,10 @@ cdef class Builder:
             self.place_factors()
             for index in range(tree.bucket_count):
                 self.find_separator(index)
-                self.measure(index, variables)
             for index in range(self.used):
                 tree.separators[index] = variables[tree.separators[index]]
-        tree.passing_entries = tree.kept_entries
+            for index in range(tree.bucket_count):
+                self.measure(self.buckets + index)
 
     cdef int reserve(self, int64_t capacity) except -1 with gil:
         if capacity > INT32_MAX:
@@ -107,6 +107,10 @@ cdef class Builder:
                 if rank > index:
                     self.insert(bucket, rank)
             factor, inputs = self.tree.next_factor[factor], inputs + 1
+        if bucket.width > 1:
+            rank = self.tree.separators[bucket.separator]
+            bucket.next_sibling = self.buckets[rank].first_child
+            self.buckets[rank].first_child = index
         self.used += bucket.width
         self.tree.most_inputs = max(self.tree.most_inputs, inputs)
         return 0
@@ -127,25 +131,21 @@ cdef class Builder:
         bucket.width += 1
         return 0
 
-    cdef inline void measure(self, int32_t index, const int32_t* variables) noexcept nogil:
-        """Count a bucket's cost, and list it with its parent if it is wide."""
-        cdef Bucket* bucket = self.buckets + index
-        cdef const int32_t* ranks = self.tree.separators + bucket.separator
+    cdef inline void measure(self, Bucket* bucket) noexcept nogil:
         cdef int64_t axis, states = self.view.cardinalities[bucket.variable]
         cdef double size = 1, last = 1
         for axis in range(bucket.width):
-            last = self.view.cardinalities[variables[ranks[axis]]]
+            last = self.view.cardinalities[self.tree.separators[bucket.separator + axis]]
             size *= last
         bucket.size = <int64_t>min(size, TOO_LARGE)
         self.tree.width = max(self.tree.width, bucket.width)
         self.tree.most_states = max(self.tree.most_states, states)
         self.tree.largest_pair = max(self.tree.largest_pair, states * last)
         self.tree.work += size * states
-        if bucket.width > 1:
-            bucket.kept = bucket.passing = <int64_t>min(self.tree.kept_entries, TOO_LARGE)
-            self.tree.kept_entries += size
-            bucket.next_sibling = self.buckets[ranks[0]].first_child
-            self.buckets[ranks[0]].first_child = index
+        bucket.kept = <int64_t>min(self.tree.kept_entries, TOO_LARGE)
+        bucket.passing = <int64_t>min(self.tree.passing_entries, TOO_LARGE)
+        self.tree.kept_entries += size
+        self.tree.passing_entries += size if bucket.width > 1 else 0
 
     cdef inline int32_t parent(self, int64_t index) noexcept nogil:
         if self.buckets[index].width == 0:

@@ -22,6 +22,12 @@ cdef inline double* doubles(object array) except? NULL:
     return <double*>address(array, sizeof(double))
 
 
+cdef inline double* aligned_doubles(object array) except? NULL:
+    """The first cache line of an array that has 8 items to spare. Split loads cost double."""
+    cdef char* first = <char*>doubles(array)
+    return <double*>(first + (-<size_t>first & 63))
+
+
 cdef inline int64_t* longs(object array) except? NULL:
     return <int64_t*>address(array, sizeof(int64_t))
 
@@ -37,9 +43,10 @@ cdef inline uint8_t* flags(object array) except? NULL:
 cdef extern from *:
     """
     #if defined(__GNUC__)
-    #define mrf_prefetch __builtin_prefetch
+    /* gcc drops calls to a function that only prefetches; the empty asm keeps them. */
+    #define mrf_prefetch(at) do { __builtin_prefetch(at); __asm__ volatile(""); } while (0)
     #else
-    #define mrf_prefetch (void)
+    #define mrf_prefetch(at) (void)(at)
     #endif
     """
     void prefetch "mrf_prefetch" (const void* address) noexcept nogil

@@ -25,6 +25,7 @@ cdef struct Clique:
     int32_t variable  # to eliminate; every input has it
     int32_t width
     const int32_t* separator
+    int64_t size  # of the message
     Table* inputs  # their variables outside the clique have fixed states
     int64_t input_count
     const int32_t* cardinalities

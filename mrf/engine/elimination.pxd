@@ -20,9 +20,9 @@ cdef class Elimination:
     cdef bint keeps_messages
     cdef uint8_t* rings  # the one that each bucket chose
     cdef Form* forms  # of each bucket's message
-    cdef double* arena  # the wide messages
+    cdef double* arena  # the messages
     cdef double* inboxes  # for each variable, a Form and the product of the messages on it alone
-    cdef double* outbox  # the latest message that is not wide
+    cdef double* outbox  # a message on one variable or none, if they are not kept
     cdef LogTotal total
     cdef Clique clique
     cdef Pair pair

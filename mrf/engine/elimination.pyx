@@ -15,7 +15,7 @@ from libc.math cimport INFINITY, M_LN2, log
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from mrf.engine.bucket_tree cimport NONE, Bucket, BucketTree
-from mrf.engine.buffers cimport address, doubles, flags, ints, longs, prefetch
+from mrf.engine.buffers cimport address, aligned_doubles, doubles, flags, ints, longs, prefetch
 from mrf.engine.contraction cimport LOG_SUM, MAX_PLUS, SUM_PRODUCT, Contraction, Ring, Table
 from mrf.engine.factor_view cimport arity_of, entry_of, log_weight, scope_of, view_factors
 from mrf.engine.messages cimport Form, Message, convert, multiply, range_of, rescale
@@ -51,17 +51,19 @@ cdef class Elimination:
         self.tree, self.buckets, self.weights = tree, tree.buckets, weights
         self.keeps_messages, self.maximised = keep, flags(maximised)
         self.state_starts = longs(state_starts)
-        arena = np.empty(int(tree.kept_entries if keep else tree.passing_entries))
+        arena = np.empty(int(tree.kept_entries if keep else tree.passing_entries) + 8)
         inboxes = np.empty(self.state_starts[self.view.variable_count] + self.view.variable_count)
-        vectors = np.empty((4, tree.most_states))
+        cdef int64_t vector_size = (tree.most_states + 7) // 8 * 8
+        vectors = np.empty(4 * vector_size + 8)
         records = np.empty(
             tree.most_inputs * sizeof(Table) + tree.bucket_count * (sizeof(Form) + 1), np.uint8
         )
         self.arrays = [factors, state_starts, fixed, maximised, arena, inboxes, vectors, records]
-        self.arena, self.inboxes, self.outbox = doubles(arena), doubles(inboxes), doubles(vectors)
-        self.pair.vector = self.outbox + tree.most_states
-        self.pair.ratios = self.pair.vector + tree.most_states
-        self.pair.beliefs = self.pair.ratios + tree.most_states
+        self.arena, self.inboxes = aligned_doubles(arena), doubles(inboxes)
+        self.outbox = aligned_doubles(vectors)
+        self.pair.vector = self.outbox + vector_size
+        self.pair.ratios = self.pair.vector + vector_size
+        self.pair.beliefs = self.pair.ratios + vector_size
         self.clique.inputs = <Table*>address(records, 1)
         self.forms = <Form*>(self.clique.inputs + tree.most_inputs)
         self.rings = <uint8_t*>(self.forms + tree.bucket_count)
@@ -98,8 +100,9 @@ cdef class Elimination:
         on. A negative place skips that factor.
         """
         marginals = np.zeros(self.state_starts[self.view.variable_count])
-        separator_marginals = np.empty(int(self.tree.passing_entries))
-        self.marginals, self.separator_marginals = doubles(marginals), doubles(separator_marginals)
+        separator_marginals = np.empty(int(self.tree.passing_entries) + 8)
+        self.marginals = doubles(marginals)
+        self.separator_marginals = aligned_doubles(separator_marginals)
         self.factor_marginals, self.factor_places = doubles(factor_marginals), longs(factor_places)
         cdef int64_t index = self.tree.bucket_count - 1
         distribute_fixed(self)
@@ -125,6 +128,8 @@ cdef class Elimination:
 
     cdef void load(self, int64_t index) noexcept nogil:
         """Make `clique` a bucket's, with the inputs in the semiring that it chose."""
+        if (index + 1) % BATCH == 0:  # callers go backwards
+            fetch_batch(self, index + 1 - BATCH)
         load_clique(self, index)
 
 
@@ -153,14 +158,17 @@ cdef inline bint is_maximised(Elimination run, int32_t variable) noexcept nogil:
 cdef inline Message message_of(Elimination run, int64_t index) noexcept nogil:
     cdef Bucket* bucket = run.buckets + index
     cdef Message message = Message(run.outbox, bucket.size, run.forms + index)
-    if bucket.width > 1:
-        message.values = run.arena + (bucket.kept if run.keeps_messages else bucket.passing)
+    if run.keeps_messages:
+        message.values = run.arena + bucket.kept
+    elif bucket.width > 1:
+        message.values = run.arena + bucket.passing
     return message
 
 
 cdef inline Message inbox_of(Elimination run, int32_t variable) noexcept nogil:
-    cdef double* record = run.inboxes + run.state_starts[variable] + variable
-    return Message(record + 1, run.view.cardinalities[variable], <Form*>record)
+    cdef const int64_t* start = run.state_starts + variable
+    cdef double* record = run.inboxes + start[0] + variable
+    return Message(record + 1, start[1] - start[0], <Form*>record)
 
 
 cdef inline double* marginal_of(Elimination run, int32_t variable) noexcept nogil:
@@ -175,26 +183,29 @@ cdef inline double* factor_marginal(Elimination run, int64_t factor) noexcept no
 
 cdef void fetch_batch(Elimination run, int64_t first) noexcept nogil:
     """A large tree's data is scattered. In this short loop, the cache misses overlap."""
-    cdef int64_t index, factor, table
+    cdef int64_t index, variable, parent, factor, table
     for index in range(first, min(first + BATCH, run.tree.bucket_count)):
-        fetch_variable(run, run.buckets[index].variable)
+        variable = run.buckets[index].variable
+        prefetch(run.view.cardinalities + variable)
+        fetch_start(inbox_of(run, variable).values - 1)
+        parent = variable
         if run.buckets[index].width:
-            fetch_variable(run, run.tree.separators[run.buckets[index].separator])
+            parent = run.tree.separators[run.buckets[index].separator]
+        if run.marginals == NULL:
+            fetch_start(inbox_of(run, parent).values - 1)
+        else:
+            fetch_start(marginal_of(run, variable))
+            fetch_start(marginal_of(run, parent))
         factor = run.buckets[index].first_factor
         while factor != NONE:
             table = run.view.table_ids[factor]
             prefetch(scope_of(&run.view, factor))
-            if run.weights is not None:
+            if run.weights is None:
+                fetch_start(run.view.values + run.view.table_starts[table])
+            else:
                 prefetch(run.weights.scales + table)
                 fetch_start(run.weights.values + run.view.table_starts[table])
             factor = run.tree.next_factor[factor]
-
-
-cdef inline void fetch_variable(Elimination run, int32_t variable) noexcept nogil:
-    fetch_start(inbox_of(run, variable).values - 1)
-    prefetch(run.view.cardinalities + variable)
-    if run.marginals != NULL:
-        fetch_start(marginal_of(run, variable))
 
 
 cdef inline void fetch_start(const double* values) noexcept nogil:
@@ -223,7 +234,7 @@ cdef inline void load_clique(Elimination run, int64_t index) noexcept nogil:
             table.marginal = run.separator_marginals + run.buckets[child].passing
         table, child = table + 1, run.buckets[child].next_sibling
     run.clique.ring, run.clique.variable, run.clique.width = ring, bucket.variable, bucket.width
-    run.clique.separator = run.tree.separators + bucket.separator
+    run.clique.separator, run.clique.size = run.tree.separators + bucket.separator, bucket.size
     run.clique.input_count = table - run.clique.inputs
 
 
@@ -328,12 +339,10 @@ cdef int64_t distribute_small(Elimination run, int64_t index) except -2 nogil:
     cdef const double* given
     cdef double* marginal
     while index >= 0 and done < ROUND_ENTRIES and not is_large(run, index):
-        if (index + 1) % BATCH == 0:
-            fetch_batch(run, index + 1 - BATCH)
         reopen_bucket(run, index)
         given, marginal = separator_marginal(run, index), marginal_of(run, run.clique.variable)
-        if is_pair(run, SUM_PRODUCT) and load_pair(<SumProduct*>NULL, &run.pair, &run.clique):
-            distribute_pair(&run.pair, &run.clique, given, marginal)
+        if is_plain_pair(run, index) and load_pair(<SumProduct*>NULL, &run.pair, &run.clique):
+            distribute_pair(&run.pair, &run.clique, message_of(run, index).values, given, marginal)
         else:
             run.contraction.prepare(&run.clique, 1)
             run.contraction.distribute(0, run.contraction.block_count, given, marginal)
@@ -341,6 +350,11 @@ cdef int64_t distribute_small(Elimination run, int64_t index) except -2 nogil:
         done += clique_size(run, index) + 32
         index -= 1
     return index
+
+
+cdef inline bint is_plain_pair(Elimination run, int64_t index) noexcept nogil:
+    """Whether a pair's message is still the weights that it summed to."""
+    return run.clique.width <= 1 and not run.forms[index].is_log
 
 
 cdef inline const double* separator_marginal(Elimination run, int64_t index) noexcept nogil:
@@ -356,7 +370,7 @@ cdef inline void reopen_bucket(Elimination run, int64_t index) noexcept nogil:
     while child != NONE:
         fill(run.separator_marginals + run.buckets[child].passing, 0, run.buckets[child].size)
         child = run.buckets[child].next_sibling
-    load_clique(run, index)
+    run.load(index)
 
 
 cdef inline void normalise(Elimination run) noexcept nogil:

@@ -42,11 +42,13 @@ cdef inline Slice slice_of(const Clique* clique, const Table* table) noexcept no
         variable = table.scope[slot]
         if variable == clique.variable:
             found.stride = stride
-        elif clique.fixed[variable] >= 0:
-            found.offset += stride * clique.fixed[variable]
-        else:
+            stride *= clique.cardinalities[variable]
+        elif clique.width and variable == clique.separator[0]:
             found.other_stride = stride
-        stride *= clique.cardinalities[variable]
+            stride *= clique.size
+        else:
+            found.offset += stride * clique.fixed[variable]
+            stride *= clique.cardinalities[variable]
     return found
 
 
@@ -69,13 +71,7 @@ cdef inline bint load_pair(Semiring* ring, Pair* pair, const Clique* clique) noe
         elif pair.matrix.values != NULL:
             return False
         else:
-            pair.matrix = Matrix(
-                values,
-                states,
-                clique.cardinalities[clique.separator[0]],
-                part.stride,
-                part.other_stride,
-            )
+            pair.matrix = Matrix(values, states, clique.size, part.stride, part.other_stride)
             if table.marginal != NULL:
                 pair.matrix_marginal = table.marginal + part.offset
     return True
@@ -89,19 +85,22 @@ cdef inline void eliminate_pair(Semiring* ring, const Pair* pair, double* messag
 
 
 cdef inline void distribute_pair(
-    const Pair* pair, const Clique* clique, const double* separator_marginal, double* marginal
+    const Pair* pair,
+    const Clique* clique,
+    const double* message,
+    const double* separator_marginal,
+    double* marginal,
 ) noexcept nogil:
     """P(x) = vector[x] sum_s matrix[x, s] P(s) / message[s], added to each marginal."""
     cdef double* ratios = pair.ratios
     cdef int64_t index, x, s
     cdef const Table* table
     cdef Slice part
-    eliminate_pair(<SumProduct*>NULL, pair, ratios)
     if pair.matrix.values == NULL:
-        fill(pair.beliefs, 1 / ratios[0], pair.states)
+        fill(pair.beliefs, 1 / message[0], pair.states)
     else:
         for s in range(pair.matrix.columns):
-            ratios[s] = separator_marginal[s] / ratios[s] if ratios[s] > 0 else 0.0
+            ratios[s] = separator_marginal[s] / message[s] if message[s] > 0 else 0.0
         vector_times_matrix(<SumProduct*>NULL, ratios, transposed(pair.matrix), pair.beliefs)
     for x in range(pair.states):
         marginal[x] = pair.vector[x] * pair.beliefs[x]

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from mrf.engine.semiring cimport WIDE, fill, larger, smaller
+from mrf.engine.semiring cimport LANES, WIDE, MaxPlus, fill, fold_lanes, larger, smaller
 
 
 cdef struct Range:
@@ -29,12 +29,27 @@ cdef inline void widen(Range* found, const double* row, int64_t length, double z
                 lows[lane] = smaller(lows[lane], value if value > zero else INFINITY)
                 highs[lane] = larger(highs[lane], value)
             done += WIDE
-        for lane in range(WIDE):
-            low, high = smaller(low, lows[lane]), larger(high, highs[lane])
+        low, high = least(lows), greatest(highs)
     for i in range(done, length):
         low = smaller(low, row[i] if row[i] > zero else INFINITY)
         high = larger(high, row[i])
     found.low, found.high = low, high
+
+
+cdef inline double least(const double* lanes) noexcept nogil:
+    cdef double[LANES] folded
+    cdef int64_t i
+    for i in range(LANES):
+        folded[i] = -smaller(smaller(lanes[i], lanes[i + 8]), smaller(lanes[i + 16], lanes[i + 24]))
+    return -fold_lanes(<MaxPlus*>NULL, folded)
+
+
+cdef inline double greatest(const double* lanes) noexcept nogil:
+    cdef double[LANES] folded
+    cdef int64_t i
+    for i in range(LANES):
+        folded[i] = larger(larger(lanes[i], lanes[i + 8]), larger(lanes[i + 16], lanes[i + 24]))
+    return fold_lanes(<MaxPlus*>NULL, folded)
 
 
 cdef inline double bits_between(Range logs) noexcept nogil:

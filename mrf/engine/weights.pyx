@@ -5,7 +5,7 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from mrf.engine.buffers cimport doubles
+from mrf.engine.buffers cimport aligned_doubles, doubles
 from mrf.engine.elementary cimport fast_exp
 from mrf.engine.factor_view cimport FactorView, view_factors
 from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
@@ -23,8 +23,8 @@ cdef class Weights:
     def __init__(self, factors):
         cdef FactorView view
         view_factors(&view, factors)
-        self.arrays = [np.empty(len(factors.values)), np.empty(2 * view.table_count)]
-        self.values, self.scales = doubles(self.arrays[0]), <Scale*>doubles(self.arrays[1])
+        self.arrays = [np.empty(len(factors.values) + 8), np.empty(2 * view.table_count)]
+        self.values, self.scales = aligned_doubles(self.arrays[0]), <Scale*>doubles(self.arrays[1])
         with nogil:
             exponentiate(&view, self.values, self.scales)
 

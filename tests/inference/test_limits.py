@@ -1,0 +1,154 @@
+"""Refusals, snapshots, threads and other promises around the answers."""
+
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from random_models import model_of
+
+import mrf
+
+
+def grid(side, states=2, seed=0):
+    rng = np.random.default_rng(seed)
+    tables = rng.normal(size=(2 * side * (side - 1), states, states))
+    return mrf.grid_model(rng.normal(size=(side, side, states)), tables)
+
+
+@pytest.mark.parametrize("side", [40, 300])
+def test_a_wide_model_is_refused_with_its_cost(side):
+    model = grid(side)
+    with pytest.raises(mrf.IntractableError, match=r"width (at least )?\d\d and needs .*[TPE]iB"):
+        mrf.infer(model)
+    assert not mrf.plan(model).tractable
+
+
+def test_a_complete_graph_is_refused():
+    model = mrf.FactorGraph([2] * 400)
+    model.add_factors(np.array(list(combinations(range(400), 2))), [[1, 2], [3, 1]])
+    with pytest.raises(mrf.IntractableError, match="width at least"):
+        mrf.log_partition(model)
+
+
+def test_a_sweep_finds_the_width_of_a_grid():
+    assert mrf.plan(grid(20)).width == 20
+
+
+def test_the_limit_is_the_plans_memory():
+    model = grid(12)
+    needed = mrf.plan(model).memory
+    expected = mrf.infer(model, memory_limit=2 * needed).log_z
+    with pytest.raises(mrf.IntractableError, match="memory_limit"):
+        mrf.infer(model, memory_limit=needed // 2)
+    assert mrf.log_partition(model, memory_limit=needed // 2) == pytest.approx(expected)
+
+
+def test_huge_results_are_refused():
+    model = mrf.FactorGraph([2] * 60)
+    for ask in (
+        lambda: mrf.infer(model, method="enumerate"),
+        lambda: mrf.infer(model).marginal(*range(40)),
+        lambda: mrf.sample(model, 10**10),
+        lambda: mrf.top_k(model, 10**10),
+        lambda: mrf.infer(mrf.FactorGraph([2**31 - 1] * 4)),
+    ):
+        with pytest.raises(mrf.IntractableError):
+            ask()
+
+
+def test_a_joint_across_cliques_needs_no_more_memory_than_the_marginals():
+    model, corners = grid(11), [0, 10, 60, 110, 120]
+    tight = mrf.plan(model, memory_limit=int(1.2 * mrf.plan(model).memory))
+    expected = mrf.infer(model).marginal(*corners)
+    assert_allclose(tight.infer().marginal(*corners), expected, atol=1e-12)
+    given = dict.fromkeys(corners, 1)
+    assert np.log(expected[1, 1, 1, 1, 1]) == pytest.approx(
+        mrf.log_partition(model, given) - mrf.log_partition(model)
+    )
+
+
+def test_a_model_with_nothing_in_it():
+    model = mrf.FactorGraph()
+    assert (mrf.infer(model).log_z, mrf.infer(model).entropy) == (0, 0)
+    assert mrf.most_probable(model).assignment == {}
+    assert mrf.sample(model, 3).shape == (3, 0)
+
+
+@pytest.mark.parametrize("method", ["exact", "enumerate"])
+def test_asking_for_none(method):
+    assert mrf.top_k(grid(2), 0, method=method) == []
+    assert mrf.sample(grid(2), 0, method=method).shape == (0, 4)
+
+
+def test_plans_and_results_are_snapshots_that_pickle():
+    model = model_of("ab", ("ab", [[1, 2], [3, 4]]))
+    plan, posterior = mrf.plan(model), mrf.infer(model)
+    model.add_factor(("a",), [1, 0])
+    model.add_variable("c", 5)
+    for found in (posterior, plan.infer(), *pickle.loads(pickle.dumps([posterior]))):
+        assert_allclose(found.marginal("b", "a"), [[0.1, 0.3], [0.2, 0.4]])
+        assert found.marginals.shape == (2, 2)
+    assert pickle.loads(pickle.dumps(plan)).log_partition() == posterior.log_z
+
+
+def test_threads_share_a_plan():
+    plan = mrf.plan(grid(9), observed=[0, 40])
+    cases = [{0: i % 2, 40: i // 2 % 2} for i in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda case: plan.infer(case).marginals, cases))
+    assert_array_equal(found, [plan.infer(case).marginals for case in cases])
+
+
+def test_calls_repeat_bit_for_bit_and_draws_do_not_depend_on_threads():
+    model = grid(17)
+    assert_array_equal(*(mrf.infer(model, n_jobs=2).marginals for _ in range(2)))
+    assert_array_equal(*(mrf.sample(model, 20, seed=1, n_jobs=jobs) for jobs in (1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"evidence": {"z": 0}}, "unknown variable 'z'"),
+        ({"evidence": {"a": -1}}, "no state -1"),
+        ({"evidence": [0, 1]}, "expected a dict"),
+        ({"likelihoods": {"a": [1, 2, 3]}}, r"shape \(2,\), got \(3,\)"),
+        ({"likelihoods": {"a": [1, -2]}}, "likelihood of 'a'"),
+        ({"method": "magic"}, "'exact'"),
+        ({"memory_limit": "4G"}, "memory_limit"),
+        ({"n_jobs": 0}, "n_jobs"),
+    ],
+)
+def test_bad_questions(arguments, message):
+    with pytest.raises(mrf.ModelError, match=message):
+        mrf.infer(model_of("ab"), **arguments)
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_the_build_can_be_chosen():
+    code = "import mrf.engine.contraction as c, mrf; print(mrf.engine.BUILD, 'avx2' in c.__file__)"
+    assert run_python(code, MRF_ENGINE="baseline").stdout.split() == ["baseline", "False"]
+    assert run_python(code, MRF_ENGINE="").stdout.split() in (
+        ["avx2", "True"],
+        ["baseline", "False"],
+    )
+    assert "this machine runs" in run_python(code, MRF_ENGINE="neon").stderr
+
+
+def test_importing_and_inferring_load_nothing_heavy():
+    code = """
+import sys, mrf
+assert "numpy" not in sys.modules
+mrf.infer(mrf.FactorGraph([2])), mrf.io.read_model
+print(sorted({"scipy", "networkx", "tqdm"} & set(sys.modules)))
+"""
+    assert run_python(code).stdout.strip() == "[]"
