@@ -136,7 +136,7 @@ class JunctionTree:
         raise IntractableError(
             f"the best junction tree found has width {at_least}{self.width} and needs "
             f"{at_least}{format_bytes(needed)} of memory, and {cause or 'no machine has that'}. "
-            "Raise memory_limit, or observe more variables"
+            'Raise memory_limit, observe more variables, or approximate with method="auto"'
         )
 
     def _start(

@@ -53,6 +53,12 @@ class _Planned(Exact):
         # Cutting out the states that this evidence rules out may yet make it fit.
         return Prepared(tree, query.fixed) if tree.fits() else prepare(query)
 
+    def most_probable(self, query: Query) -> Solution:
+        tree = self.tree.adapted(query)
+        if not tree.fits():
+            return super().most_probable(query)
+        return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
+
 
 class Plan:
     """A snapshot of a model with its junction tree. `mrf.plan` makes one.

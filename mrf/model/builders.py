@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrf.engine.factors import Ints
+from mrf.engine.factors import Ints, starts_of
 from mrf.errors import ModelError
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.potentials import Structured
@@ -32,12 +32,14 @@ def grid_edges(shape: Sequence[int]) -> Ints:
     [[0, 2], [1, 3], [0, 1], [2, 3]]
     """
     cells = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-    edges = [np.empty((0, 2), np.int32)]
-    for axis in range(cells.ndim):
-        before = (slice(None),) * axis
-        ends = cells[(*before, slice(None, -1))], cells[(*before, slice(1, None))]
-        edges.append(np.stack(ends, axis=-1).reshape(-1, 2))
-    return np.concatenate(edges)
+    firsts = [cells[(*[slice(None)] * axis, slice(None, -1))] for axis in range(cells.ndim)]
+    starts = starts_of([first.size for first in firsts])
+    edges = np.empty((starts[-1], 2), np.int32)
+    for axis, first in enumerate(firsts):
+        along = edges[starts[axis] : starts[axis + 1]].reshape(*first.shape, 2)
+        along[..., 0] = first
+        np.add(first, math.prod(shape[axis + 1 :]), out=along[..., 1])
+    return edges
 
 
 def grid_model(log_unary: ArrayLike, log_pairwise: Potential) -> FactorGraph:

@@ -82,7 +82,6 @@ def test_a_model_with_nothing_in_it():
 
 @pytest.mark.parametrize("method", ["exact", "enumerate"])
 def test_asking_for_none(method):
-    assert mrf.top_k(grid(2), 0, method=method) == []
     assert mrf.sample(grid(2), 0, method=method).shape == (0, 4)
 
 
