@@ -1,0 +1,78 @@
+"""A CSV table together with a graph on its columns, as the commands take them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mrf.engine.factors import Ints
+from mrf.files import StrPath
+from mrf.io.edge_lists import read_graph
+from mrf.io.tables import MISSING, Table
+from mrf.model.variables import brief
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Rows of states, and the graph on their variables."""
+
+    table: Table
+    graph: nx.Graph[str]
+    labels: dict[str, list[Any]]  # by variable, in the order of the columns
+    states: Ints  # (rows, variables) indices into the labels, or MISSING
+    weight_column: str | None  # read it with `table.numbers`
+
+
+def read_observations(
+    path: StrPath,
+    graph: StrPath,
+    *,
+    weight_column: str | None = None,
+    weight_names: Sequence[str] = ("probability", "count"),
+    given: Sequence[str] = (),
+    allow_missing: bool = False,
+    exact_labels: bool = False,
+) -> Observations:
+    """Read a table in which each column is a node of the graph, is `given`, or holds weights.
+
+    Without `weight_column`, the weights are the column outside the graph that has one of the
+    `weight_names`, if there is one. The last two arguments are those of `Table.states`.
+    """
+    table = Table(path)
+    network = read_graph(graph, table.names)
+    variables = {*network, *map(table.column, given)}
+    others = [name for name in table.names if name not in variables]
+    if weight_column is None:
+        weight_column = next((name for name in others if name.casefold() in weight_names), None)
+    elif (weight_column := table.column(weight_column)) in variables:
+        raise table.error(None, f"column {weight_column!r} is both the weights and a variable")
+    if unused := [name for name in others if name != weight_column]:
+        raise table.error(
+            None,
+            f"the graph lacks the columns {brief(unused)}. Add each to the graph (a lone name is "
+            "an isolated node), name it as the column of weights, or remove it",
+        )
+    columns = {
+        name: table.states(name, allow_missing=allow_missing, exact_labels=exact_labels)
+        for name in table.names
+        if name in variables
+    }
+    labels = {name: its_labels for name, (its_labels, _) in columns.items()}
+    states = np.stack([its_states for _, its_states in columns.values()]).T
+    observations = Observations(table, network, labels, states, weight_column)
+    _refuse_total(observations)
+    return observations
+
+
+def _refuse_total(observations: Observations) -> None:
+    """A last row of totals would pass for a state of its own."""
+    for labels, states in zip(observations.labels.values(), observations.states.T, strict=True):
+        label = "" if states[-1] == MISSING else str(labels[states[-1]])
+        if label.casefold() in ("total", "grand total", "sum") and states[-1] not in states[:-1]:
+            raise observations.table.error(len(states) - 1, "this is a row of totals; remove it")

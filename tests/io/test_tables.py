@@ -1,0 +1,117 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from mrf import FormatError
+from mrf.io.observations import read_observations
+from mrf.io.tables import MISSING, Table
+
+CLEAN = "rain,wet,probability\nno,0,0.5\nno,1,0.125\nyes,0,0.125\nyes,1,0.25\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "t.csv"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Weather, by day\n\n" + CLEAN,
+        "Weather,,\n,,\n" + CLEAN + ",,\n,,\n",
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("\n", ",,\n"),
+        "".join(f",{line}\n" for line in CLEAN.splitlines()),
+        CLEAN.replace("no", '"no"').replace("0.25", '"0,25"'),
+        CLEAN.replace("0.5", "50%").replace("0.125", "1/8").replace("0.25", "2.5E-01"),
+        CLEAN.replace("rain,wet,probability", "Rain,WET,Probability"),
+    ],
+)
+def test_every_dialect_gives_the_same_table(saved, text):
+    data = read_observations(saved(text), "rain-wet")
+    assert list(data.labels.values()) == [["no", "yes"], [0, 1]]
+    assert data.states.tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
+    assert data.table.numbers(data.weight_column).tolist() == [0.5, 0.125, 0.125, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "the file is empty"),
+        ("rain,wet\n", "no rows below"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN + "yes,1\n", "line 6: the header has 3 cells, and this row has 2"),
+        (CLEAN + "yes,1,0,5\n", "line 6: the header has 3 cells, and this row has 4"),
+        (CLEAN + "\nyes,,0.5\n", "line 7: the empty cell in column 'wet' is a missing value"),
+        (CLEAN + "NA,1,0.5\n", "line 6: 'NA' in column 'rain' is a missing value"),
+        (CLEAN + "Yes,1,0.5\n", "line 6: 'Yes' in column 'rain' is also spelled 'yes'"),
+        (CLEAN + "yes,1.0,0.5\n", "'1.0' in column 'wet' is also spelled '1'"),
+        (CLEAN + "yes,2,-0.5\n", "line 6: '-0.5' in column 'probability' is not a number of 0"),
+        (CLEAN + "yes,2,inf\n", "'inf' in column 'probability'"),
+        (CLEAN + "yes,2,1e-999\n", "'1e-999' in column 'probability'"),
+        (CLEAN + "yes,2,\n", "the empty cell in column 'probability'"),
+        (CLEAN + "Total,Total,1\n", "line 6: this is a row of totals"),
+        (CLEAN + CLEAN, "line 6: the header is repeated"),
+        (CLEAN.replace("wet", "rain"), "column 2 of the header repeats the name 'rain'"),
+        (CLEAN.replace("wet", ""), "column 2 of the header has no name"),
+        (CLEAN.replace("probability", "p"), r"the graph lacks the columns \['p'\]"),
+        ('rain,wet\nno,0\nno,"1\nyes,0\nyes,1\n', "quotation mark left open"),
+    ],
+)
+def test_a_fault_is_named(saved, text, message):
+    def read():
+        data = read_observations(saved(text), "rain-wet")
+        data.table.numbers(data.weight_column)
+
+    with pytest.raises(FormatError, match=message):
+        read()
+
+
+@pytest.mark.parametrize("count", ["1.000", "1,234"])
+def test_a_count_that_may_have_a_thousands_mark_is_refused(saved, count):
+    with pytest.raises(FormatError, match=r"line 3: .* is ambiguous"):
+        Table(saved(f"a;n\nx;12\ny;{count}\n")).numbers("n", whole=True)
+
+
+def test_missing_values_and_exact_labels(saved):
+    table = Table(saved("gene,n\nAa,10\naa,9\nNA,?\n,2\n"))
+    labels, states = table.states("n", allow_missing=True)
+    assert (labels, states.tolist()) == ([2, 9, 10], [2, 1, MISSING, 0])
+    labels, states = table.states("gene", allow_missing=True, exact_labels=True)
+    assert (labels, states.tolist()) == (["Aa", "aa", "NA"], [0, 1, 2, MISSING])
+
+
+def test_a_column_named_count_may_be_a_variable(saved):
+    data = read_observations(saved("a,count\nx,1\ny,2\n"), "a-count")
+    assert data.weight_column is None
+    assert list(data.labels) == ["a", "count"]
+
+
+def test_quoted_cells_keep_separators_and_quotes(saved):
+    table = Table(saved('"a, b",c\n"say ""hi""",é\n"x,y",5" nail\n'))
+    assert table.states("a, b")[0] == ['say "hi"', "x,y"]
+    assert table.states("c")[0] == ['5" nail', "é"]
+
+
+def test_many_compressed_rows(tmp_path):
+    rows = np.random.default_rng(0).integers(0, [2, 5, 3000], (20_000, 3))
+    with gzip.open(tmp_path / "t.csv.gz", "wt") as file:
+        np.savetxt(file, rows, "%d", ",", header="a,b,c", comments="")
+    data = read_observations(tmp_path / "t.csv.gz", "a-b-c")
+    for labels, states, column in zip(data.labels.values(), data.states.T, rows.T, strict=True):
+        assert np.array_equal(np.array(labels)[states], column)
