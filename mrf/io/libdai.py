@@ -8,7 +8,7 @@ import numpy as np
 
 from mrf.engine.factors import Floats
 from mrf.files import StrPath, writing
-from mrf.io.tokens import Tokens, written_table
+from mrf.io.tokens import Tokens, as_weights
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import MOST_STATES
 
@@ -59,7 +59,7 @@ def write_libdai(model: FactorGraph, path: StrPath) -> None:
         labels
     ):
         labels = list(range(len(labels)))
-    _, factors = model.snapshot()
+    factors = as_weights(model.snapshot()[1].dense())
     unused = np.setdiff1d(np.arange(len(labels)), factors.scope_variables).tolist()
 
     def block(scope: list[int], weights: Floats) -> bytes:
@@ -72,6 +72,6 @@ def write_libdai(model: FactorGraph, path: StrPath) -> None:
     with writing(path) as file:
         file.write(b"%d\n" % (factors.factor_count + len(unused)))
         for factor in range(factors.factor_count):
-            file.write(block(factors.scope(factor).tolist(), written_table(factors, factor)))
+            file.write(block(factors.scope(factor).tolist(), factors.log_table(factor)))
         for variable in unused:  # the format has no list of variables
             file.write(block([variable], np.ones(factors.cardinalities[variable])))

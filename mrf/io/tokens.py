@@ -118,15 +118,15 @@ class Tokens:
             raise self.error(self.position - 1, cause)
 
 
-def written_table(factors: Factors, factor: int, as_logs: bool = False) -> Floats:
-    """A factor's table as a text format holds it, or an error if its weights would be lost."""
-    logs = factors.log_table(factor)
-    if as_logs:
-        return logs
-    extreme = logs[(np.abs(logs) > 708) & (logs > -np.inf)]
+def as_weights(factors: Factors) -> Factors:
+    """Dense factors with weights in place of logs, or an error if a weight would be lost."""
+    logs = factors.values
+    extreme = np.flatnonzero((np.abs(logs) > 708) & (logs > -np.inf))
     if extreme.size:
+        table = factors.table_starts.searchsorted(extreme[0], side="right") - 1
         raise FormatError(
-            f"factor {factor} has the log weight {extreme[0]:g}, whose weight a float cannot hold. "
+            f"factor {np.argmax(factors.table_ids == table)} has the log weight "
+            f"{logs[extreme[0]]:g}, whose weight a float cannot hold. "
             "Write logs instead, to a .lg or .mrf file"
         )
-    return np.asarray(np.exp(logs))
+    return factors._replace(values=np.exp(logs))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mrf.engine import tables
-from mrf.engine.factors import Factors, Floats, Ints, starts_of
+from mrf.engine.factors import Factors, Floats, Ints, Longs, starts_of
 from mrf.files import StrPath, writing
-from mrf.io.tokens import Run, Tokens, written_table
+from mrf.io.tokens import Run, Tokens, as_weights
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Variables
 
@@ -76,15 +80,19 @@ def _entries(tokens: Tokens, columns: list[Run], shape: list[int], listed: int) 
 
 
 def write_uai(model: FactorGraph, path: StrPath, logs: bool = False) -> None:
-    _, factors = model.snapshot()
-    counts = " ".join(map(str, factors.cardinalities.tolist()))
+    factors = model.snapshot()[1].dense()
+    factors = factors if logs else as_weights(factors)
+    counts, scopes, values = factors.cardinalities, factors.scope_variables, factors.values
     with writing(path) as file:
-        file.write(
-            f"MARKOV\n{len(factors.cardinalities)}\n{counts}\n{factors.factor_count}\n".encode()
-        )
-        for factor in range(factors.factor_count):
-            scope = factors.scope(factor).tolist()
-            file.write(f"{' '.join(map(str, [len(scope), *scope]))}\n".encode())
-        for factor in range(factors.factor_count):
-            entries = written_table(factors, factor, logs).ravel().tolist()
-            file.write(f"\n{len(entries)}\n{' '.join(map(repr, entries))}\n".encode())
+        file.write(b"MARKOV\n" + _counted(counts, "\n") + b"%d\n" % factors.factor_count)
+        file.writelines(_counted(scope, " ") for scope in _runs(scopes, factors.scope_starts))
+        texts = [_counted(table, "\n") for table in _runs(values, factors.table_starts)]
+        file.writelines(b"\n" + texts[table] for table in factors.table_ids.tolist())
+
+
+def _runs(items: NDArray[Any], starts: Longs) -> Iterator[NDArray[Any]]:
+    return (items[start:stop] for start, stop in pairwise(starts.tolist()))
+
+
+def _counted(numbers: NDArray[Any], separator: str) -> bytes:
+    return f"{len(numbers)}{separator}{' '.join(map(repr, numbers.tolist()))}\n".encode()

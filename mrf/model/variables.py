@@ -50,12 +50,14 @@ class Variables:
 
     def add(self, name: Hashable, states: States) -> None:
         """Append a variable. Only the owner of this object may call it; others take a `copy`."""
-        if not isinstance(name, Hashable):
-            raise ModelError(f"a variable's name must be hashable, and {name!r} is not")
+        try:
+            hash(name)
+        except TypeError:
+            raise ModelError(f"a variable's name must be hashable, and {name!r} is not") from None
         if name in self:
             raise ModelError(f"the variable {name!r} already exists")
         index = len(self._counts)
-        if isinstance(states, int | np.integer):
+        if isinstance(states, (int, np.integer)):
             count = int(states)
         else:
             labels = _checked_labels(name, states)
