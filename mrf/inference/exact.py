@@ -11,6 +11,7 @@ from mrf.errors import ZeroProbabilityError
 from mrf.inference.joints import TreeDetails
 from mrf.inference.memory import require_memory
 from mrf.inference.preparation import Prepared, prepare
+from mrf.inference.map_search import proven_best
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior, Solution, partial_solution, ranked
 
@@ -33,8 +34,7 @@ class Exact:
         return Posterior(query.variables, log_z, back.marginals(marginals), details, "exact")
 
     def most_probable(self, query: Query) -> Solution:
-        tree, fixed, back = self._prepare(query)
-        return Solution.scored(query, back.states(tree.maximise(fixed)[1]), "exact")
+        return proven_best(query)
 
     def top_k(self, query: Query, k: int) -> list[Solution]:
         most = min(k, 2 ** min(64, np.log2(query.factors.cardinalities[query.free]).sum()))

@@ -1,0 +1,327 @@
+"""The best choice between two states for every variable at once, as a minimum cut.
+
+Each variable keeps one state or takes another. A factor on two such variables is submodular if
+its logs have (keep, keep) + (take, take) >= (keep, take) + (take, keep), and is then the capacity
+of a pair of arcs (Kolmogorov and Zabih, IEEE PAMI 26(2), 2004). The source side takes.
+"""
+
+cimport cython
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t
+
+from mrf.engine.buffers cimport address, flags, ints
+from mrf.engine.factor_view cimport (
+    DENSE,
+    FactorView,
+    arity_of,
+    kind_of,
+    log_weight,
+    scope_of,
+    structured_log,
+    values_of,
+    view_factors,
+)
+from mrf.engine.semiring cimport larger, smaller
+
+import numpy as np
+
+include "max_flow.pxi"
+
+cdef enum:
+    NONE = -1
+    ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C
+
+
+cdef struct Corners:  # the logs of a pair by which of the two takes
+    double neither
+    double first
+    double second
+    double both
+
+
+cdef struct Split:
+    double first_gain  # for taking
+    double second_gain
+    double first_loss  # for taking alone
+    double second_loss
+    bint is_submodular
+
+
+@cython.final
+cdef class Cut:
+    """A network with a node for each variable, and arcs for each factor on two free variables.
+
+    `wide_factor` is the first factor on more free variables, which rules out any use, or -1.
+    """
+
+    cdef FactorView view
+    cdef Network net
+    cdef const int32_t* fixed
+    cdef int32_t* states  # scratch for looking up a factor that also has fixed variables
+    cdef int32_t* factor_arcs
+    cdef list arrays
+    cdef readonly int64_t wide_factor
+
+    def __init__(self, factors, fixed):
+        view_factors(&self.view, factors)
+        cdef int64_t count = self.view.variable_count
+        nodes = np.zeros((count + 1) * sizeof(Node), np.uint8)
+        queues, states = np.empty(2 * count, np.int32), fixed.copy()
+        factor_arcs = np.empty(self.view.factor_count, np.int32)
+        self.fixed, self.states, self.factor_arcs = ints(fixed), ints(states), ints(factor_arcs)
+        self.net.node_count, self.net.nodes = count, <Node*>address(nodes, 1)
+        self.net.active = Queue(ints(queues), count, 0, 0)
+        self.net.orphans = Queue(ints(queues) + count, count, 0, 0)
+        self.arrays = [factors, fixed, nodes, queues, states, factor_arcs]
+        self.wide_factor = count_arcs(self)
+        if self.wide_factor == NONE:
+            self.arrays.append(np.empty(self.net.nodes[count].first_arc * sizeof(Arc), np.uint8))
+            self.net.arcs = <Arc*>address(self.arrays[len(self.arrays) - 1], 1)
+            link_arcs(self)
+
+    @property
+    def steps(self):
+        """The work done so far."""
+        return self.net.steps
+
+    def load(self, keep, take):
+        """Pose a choice, and return the first factor that is not submodular for it, or -1.
+
+        Such a factor is replaced by a lower bound that is exact where both variables keep, so the
+        cut never scores less than `keep`.
+        """
+        cdef const int32_t* kept = ints(keep)
+        cdef const int32_t* taken = ints(take)
+        cdef int64_t variable, factor, culprit = NONE
+        with nogil:
+            for variable in range(self.net.node_count):
+                self.net.nodes[variable].excess = 0
+            for factor in range(self.view.factor_count):
+                if not load_factor(self, factor, kept, taken) and culprit == NONE:
+                    culprit = factor
+            plant_trees(&self.net)
+        self.net.steps += self.view.factor_count
+        return culprit
+
+    def advance(self):
+        """Push flow for a moment. Returns whether the cut is found."""
+        cdef bint done
+        with nogil:
+            done = grow_trees(&self.net, ROUND_STEPS)
+        return done
+
+    def apply(self, keep, take):
+        """Write the states that the cut takes into `keep`, and return how many changed."""
+        cdef int32_t* kept = ints(keep)
+        cdef const int32_t* taken = ints(take)
+        cdef int64_t variable, changed = 0
+        for variable in range(self.net.node_count):
+            if self.net.nodes[variable].side == SOURCE:
+                changed += kept[variable] != taken[variable]
+                kept[variable] = taken[variable]
+        return changed
+
+    def first_repulsive(self):
+        """The first factor that is not submodular on some two states of both variables, or -1."""
+        seen_array = np.zeros(self.view.table_count, np.uint8)
+        cdef uint8_t* seen = flags(seen_array)
+        cdef int32_t[2] pair
+        cdef int64_t factor
+        for factor in range(self.view.factor_count):
+            if free_pair(self, factor, pair) == 2 and not seen[self.view.table_ids[factor]]:
+                seen[self.view.table_ids[factor]] = arity_of(&self.view, factor) == 2
+                if repels(self, factor, pair):
+                    return factor
+        return NONE
+
+    def flips(self):
+        """For binary variables: those whose states to swap so that all factors are submodular.
+
+        It is None if there is no such set, because a cycle has an odd number of repulsive edges.
+        """
+        cdef int64_t variable, factor, count = self.net.node_count
+        # Item 2 v + s of this union-find structure says that v's flip is s.
+        leaders_array, flipped = np.arange(2 * count, dtype=np.int32), np.empty(count, np.int32)
+        cdef int32_t* leaders = ints(leaders_array)
+        cdef int32_t* flip = ints(flipped)
+        cdef int32_t[2] pair
+        cdef int32_t differ
+        cdef Corners logs
+        for factor in range(self.view.factor_count):
+            if free_pair(self, factor, pair) < 2:
+                continue
+            for differ in range(2):
+                logs = corners_of(self, factor, pair, 0, 1, 1 - differ, differ)
+                if not split(logs).is_submodular:
+                    unite(leaders, 2 * pair[0], 2 * pair[1] + differ)
+                    unite(leaders, 2 * pair[0] + 1, 2 * pair[1] + 1 - differ)
+            if leader_of(leaders, 2 * pair[0]) == leader_of(leaders, 2 * pair[0] + 1):
+                return None
+        for variable in range(count):
+            flip[variable] = leader_of(leaders, 2 * variable) % 2
+        return flipped
+
+
+cdef inline int32_t leader_of(int32_t* leaders, int32_t item) noexcept nogil:
+    while leaders[item] != item:
+        leaders[item] = leaders[leaders[item]]
+        item = leaders[item]
+    return item
+
+
+cdef inline void unite(int32_t* leaders, int32_t first, int32_t second) noexcept nogil:
+    first, second = leader_of(leaders, first), leader_of(leaders, second)
+    leaders[max(first, second)] = min(first, second)
+
+
+# The network's shape.
+
+cdef inline int64_t free_pair(Cut cut, int64_t factor, int32_t* pair) noexcept nogil:
+    """How many free variables a factor has. The first two go into `pair`."""
+    cdef const int32_t* scope = scope_of(&cut.view, factor)
+    cdef int64_t axis, count = 0
+    for axis in range(arity_of(&cut.view, factor)):
+        if cut.fixed[scope[axis]] < 0:
+            if count < 2:
+                pair[count] = scope[axis]
+            count += 1
+    return count
+
+
+cdef int64_t count_arcs(Cut cut) noexcept nogil:
+    """Set each node's `first_arc` to where its arcs end, or return a factor that is too wide."""
+    cdef int32_t[2] pair
+    cdef int64_t factor, variable, count
+    for factor in range(cut.view.factor_count):
+        count = free_pair(cut, factor, pair)
+        if count > 2:
+            return factor
+        if count == 2:
+            cut.net.nodes[pair[0]].first_arc += 1
+            cut.net.nodes[pair[1]].first_arc += 1
+    for variable in range(cut.net.node_count):
+        cut.net.nodes[variable + 1].first_arc += cut.net.nodes[variable].first_arc
+    return NONE
+
+
+cdef void link_arcs(Cut cut) noexcept nogil:
+    cdef int32_t[2] pair
+    cdef int32_t forward, backward
+    cdef int64_t factor
+    for factor in range(cut.view.factor_count):
+        if free_pair(cut, factor, pair) == 2:
+            forward = cut.net.nodes[pair[0]].first_arc = cut.net.nodes[pair[0]].first_arc - 1
+            backward = cut.net.nodes[pair[1]].first_arc = cut.net.nodes[pair[1]].first_arc - 1
+            cut.net.arcs[forward] = Arc(0, pair[1], backward)
+            cut.net.arcs[backward] = Arc(0, pair[0], forward)
+            cut.factor_arcs[factor] = forward
+
+
+# Its capacities.
+
+cdef inline double log_at(
+    Cut cut, int64_t factor, const int32_t* pair, int32_t first, int32_t second
+) noexcept nogil:
+    cut.states[pair[0]], cut.states[pair[1]] = first, second
+    return log_weight(&cut.view, factor, cut.states)
+
+
+cdef inline Corners corners_of(
+    Cut cut,
+    int64_t factor,
+    const int32_t* pair,
+    int64_t first_keeps,
+    int64_t first_takes,
+    int64_t second_keeps,
+    int64_t second_takes,
+) noexcept nogil:
+    cdef const double* values = values_of(&cut.view, factor)
+    cdef uint8_t kind = kind_of(&cut.view, factor)
+    if kind != DENSE:
+        return Corners(
+            structured_log(kind, values, first_keeps, second_keeps),
+            structured_log(kind, values, first_takes, second_keeps),
+            structured_log(kind, values, first_keeps, second_takes),
+            structured_log(kind, values, first_takes, second_takes),
+        )
+    return Corners(
+        log_at(cut, factor, pair, first_keeps, second_keeps),
+        log_at(cut, factor, pair, first_takes, second_keeps),
+        log_at(cut, factor, pair, first_keeps, second_takes),
+        log_at(cut, factor, pair, first_takes, second_takes),
+    )
+
+
+cdef inline double level(double* kept, double* taken) noexcept nogil:
+    """Shift two logs to a peak of 0, and return the peak."""
+    cdef double peak = larger(kept[0], taken[0])
+    kept[0] = kept[0] - peak if kept[0] < peak else 0
+    taken[0] = taken[0] - peak if taken[0] < peak else 0
+    return peak
+
+
+cdef inline Split split(Corners logs) noexcept nogil:
+    """Move the peaks of a pair's rows and columns to the variables.
+
+    A submodular pair is left with zeros at `neither` and `both`. No log is subtracted from a much
+    larger one, so a huge penalty does not swallow the small ones beside it. A variable with both
+    states forbidden gains NaN, which leaves its node loose: all scores are then -inf.
+    """
+    cdef double size = fabs(logs.neither) + fabs(logs.first) + fabs(logs.second)
+    cdef double rounding = smaller(4 * DBL_EPSILON * size, 1e-10)  # in a sum of two unary tables
+    cdef double first = level(&logs.first, &logs.both) - level(&logs.neither, &logs.second)
+    if first == INFINITY:  # a forbidden row may hold anything, and the other row is submodular
+        logs.neither, logs.second = logs.first, logs.both
+    elif first == -INFINITY:
+        logs.first, logs.both = logs.neither, logs.second
+    cdef double second = level(&logs.second, &logs.both) - level(&logs.neither, &logs.first)
+    # This is 0 if the pair is submodular. If not, it lowers the mixed corners to make it modular.
+    cdef double gain = (logs.both - logs.neither) / 2
+    cdef bint is_submodular = logs.neither + logs.both >= -rounding
+    return Split(first + gain, second + gain, -logs.first, -logs.second, is_submodular)
+
+
+cdef bint repels(Cut cut, int64_t factor, const int32_t* pair) noexcept nogil:
+    cdef const int32_t* counts = cut.view.cardinalities
+    cdef int32_t a, b, shared = min(counts[pair[0]], counts[pair[1]])
+    if kind_of(&cut.view, factor) != DENSE:
+        shared = 2
+    for a in range(shared):
+        for b in range(a):
+            if not split(corners_of(cut, factor, pair, a, b, a, b)).is_submodular:
+                return True
+    return False
+
+
+cdef inline bint load_factor(
+    Cut cut, int64_t factor, const int32_t* keep, const int32_t* take
+) noexcept nogil:
+    cdef int32_t[2] pair
+    cdef int64_t count = free_pair(cut, factor, pair)
+    if count == 0:
+        return True
+    cdef int32_t i = pair[0], j
+    if count == 2:
+        j = pair[1]
+        return load_pair(
+            &cut.net,
+            split(corners_of(cut, factor, pair, keep[i], take[i], keep[j], take[j])),
+            cut.net.arcs + cut.factor_arcs[factor],
+            cut.net.nodes + i,
+            cut.net.nodes + j,
+        )
+    cut.states[i] = keep[i]
+    cdef double kept = log_weight(&cut.view, factor, cut.states)
+    cut.states[i] = take[i]
+    cut.net.nodes[i].excess += log_weight(&cut.view, factor, cut.states) - kept
+    return True
+
+
+cdef inline bint load_pair(
+    Network* net, Split pair, Arc* arc, Node* first, Node* second
+) noexcept nogil:
+    first.excess += pair.first_gain
+    second.excess += pair.second_gain
+    arc.residual, net.arcs[arc.reverse].residual = pair.first_loss, pair.second_loss
+    return pair.is_submodular

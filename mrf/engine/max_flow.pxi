@@ -1,0 +1,237 @@
+# Maximum flow by two search trees (Boykov and Kolmogorov, IEEE PAMI 26(9), 2004).
+#
+# One tree grows from the source and one from the sink. Where they touch, flow is pushed along the
+# path; nodes whose link to their tree saturates become orphans, and look for a new parent. When
+# the source tree cannot grow, it is the smallest source side of a minimum cut.
+
+cdef enum:  # Node.side
+    SINK = -1
+    LOOSE = 0
+    SOURCE = 1
+
+cdef enum:  # Node.parent, when it is no arc
+    ROOT = -1
+    ORPHAN = -2
+
+cdef enum:
+    UNREACHED = 0x7FFFFFFF
+
+
+cdef struct Arc:
+    double residual
+    int32_t head
+    int32_t reverse
+
+
+cdef struct Node:
+    double excess  # the residual from the source if positive, to the sink if negative
+    int32_t first_arc
+    int32_t parent  # the arc from this node to its parent
+    uint32_t stamp  # the number of paths found when `depth` was last known to be right
+    int32_t depth
+    int8_t side
+    uint8_t is_active
+
+
+cdef struct Queue:  # a ring of nodes
+    int32_t* items
+    int64_t capacity
+    int64_t front
+    int64_t size
+
+
+cdef struct Network:
+    int64_t node_count
+    Node* nodes  # and one more, where the last node's arcs end
+    Arc* arcs
+    Queue active
+    Queue orphans
+    uint32_t paths
+    int64_t steps
+
+
+cdef inline void enqueue(Queue* queue, int32_t node) noexcept nogil:
+    cdef int64_t back = queue.front + queue.size
+    queue.items[back if back < queue.capacity else back - queue.capacity] = node
+    queue.size += 1
+
+
+cdef inline int32_t dequeue(Queue* queue) noexcept nogil:
+    cdef int32_t node = queue.items[queue.front]
+    queue.front = queue.front + 1 if queue.front + 1 < queue.capacity else 0
+    queue.size -= 1
+    return node
+
+
+cdef inline void activate(Network* net, int32_t node) noexcept nogil:
+    if not net.nodes[node].is_active:
+        net.nodes[node].is_active = True
+        enqueue(&net.active, node)
+
+
+cdef inline void make_orphan(Network* net, int32_t node) noexcept nogil:
+    net.nodes[node].parent = ORPHAN
+    enqueue(&net.orphans, node)
+
+
+cdef inline Arc* outward(Network* net, int32_t arc, int side) noexcept nogil:
+    """The arc that carries flow if `arc` leads from a parent to its child in a tree."""
+    return net.arcs + (arc if side == SOURCE else net.arcs[arc].reverse)
+
+
+cdef inline void push(Network* net, Arc* arc, double amount) noexcept nogil:
+    arc.residual -= amount
+    net.arcs[arc.reverse].residual += amount
+
+
+cdef void plant_trees(Network* net) noexcept nogil:
+    """Start from the capacities. The sink's roots wait to be reached, which saves a scan."""
+    cdef int32_t index
+    cdef Node* node
+    net.active.size = net.orphans.size = net.paths = 0
+    for index in range(net.node_count):
+        if net.nodes[index].excess > 0:
+            feed_neighbours(net, net.nodes + index)
+    for index in range(net.node_count):
+        node = net.nodes + index
+        node.side = (node.excess > 0) - (node.excess < 0)
+        node.parent, node.stamp, node.depth, node.is_active = ROOT, 0, 0, False
+        if node.side == SOURCE:
+            activate(net, index)
+
+
+cdef inline void feed_neighbours(Network* net, Node* node) noexcept nogil:
+    """Saturate the paths of one arc, which need no trees."""
+    cdef int32_t arc
+    cdef Node* other
+    cdef double amount
+    for arc in range(node.first_arc, node[1].first_arc):
+        other = net.nodes + net.arcs[arc].head
+        amount = smaller(smaller(node.excess, -other.excess), net.arcs[arc].residual)
+        if 0 < amount < INFINITY:
+            push(net, net.arcs + arc, amount)
+            node.excess -= amount
+            other.excess += amount
+
+
+cdef bint grow_trees(Network* net, int64_t steps) noexcept nogil:
+    """Work for about `steps` more steps. Returns whether the flow is at its maximum."""
+    cdef int64_t limit = net.steps + steps
+    while net.active.size > 0 and net.steps < limit:
+        if not grow_from(net, dequeue(&net.active)):
+            net.active.size = 0
+    return net.active.size == 0
+
+
+cdef inline bint grow_from(Network* net, int32_t index) noexcept nogil:
+    """Claim a node's loose neighbours and push flow to the other tree. False if it is infinite."""
+    cdef Node* node = net.nodes + index
+    cdef Node* other
+    cdef int side = node.side
+    cdef int32_t arc = node.first_arc
+    node.is_active = False
+    net.steps += node[1].first_arc - arc
+    while arc < node[1].first_arc and node.side != LOOSE:
+        other = net.nodes + net.arcs[arc].head
+        if other.side == side:
+            if other.depth > node.depth + 1 and other.stamp <= node.stamp:
+                if outward(net, arc, side).residual > 0:  # a shorter way to the root
+                    attach(other, net.arcs[arc].reverse, node)
+        elif outward(net, arc, side).residual > 0:
+            if other.side != LOOSE:
+                if not augment(net, outward(net, arc, side)):
+                    return False
+                continue  # the same arc may carry more
+            attach(other, net.arcs[arc].reverse, node)
+            activate(net, net.arcs[arc].head)
+        arc += 1
+    return True
+
+
+cdef inline void attach(Node* child, int32_t arc, const Node* parent) noexcept nogil:
+    child.side, child.parent = parent.side, arc
+    child.stamp, child.depth = parent.stamp, parent.depth + 1
+
+
+cdef bint augment(Network* net, Arc* bridge) noexcept nogil:
+    """Saturate the path through an arc from the source tree to the sink tree, and mend both."""
+    cdef int32_t tail = net.arcs[bridge.reverse].head
+    cdef double amount = smaller(bottleneck(net, tail, SOURCE), bottleneck(net, bridge.head, SINK))
+    amount = smaller(amount, bridge.residual)
+    if amount == INFINITY:
+        return False
+    net.paths += 1
+    push(net, bridge, amount)
+    drain(net, tail, SOURCE, amount)
+    drain(net, bridge.head, SINK, amount)
+    while net.orphans.size > 0:
+        adopt(net, dequeue(&net.orphans))
+    return True
+
+
+cdef inline double bottleneck(Network* net, int32_t index, int side) noexcept nogil:
+    cdef double least = INFINITY
+    cdef int32_t arc = net.nodes[index].parent
+    while arc != ROOT:
+        least = smaller(least, outward(net, arc, -side).residual)
+        index = net.arcs[arc].head
+        arc = net.nodes[index].parent
+        net.steps += 2
+    return smaller(least, side * net.nodes[index].excess)
+
+
+cdef inline void drain(Network* net, int32_t index, int side, double amount) noexcept nogil:
+    cdef int32_t arc = net.nodes[index].parent
+    cdef Arc* link
+    while arc != ROOT:
+        link = outward(net, arc, -side)
+        push(net, link, amount)
+        if link.residual <= 0:
+            make_orphan(net, index)
+        index = net.arcs[arc].head
+        arc = net.nodes[index].parent
+    net.nodes[index].excess -= side * amount
+    if net.nodes[index].excess == 0:
+        make_orphan(net, index)
+
+
+cdef inline void adopt(Network* net, int32_t index) noexcept nogil:
+    """Give an orphan the parent that is nearest to a root, or else cut it loose."""
+    cdef Node* node = net.nodes + index
+    cdef int32_t arc, depth, best_arc = ORPHAN, best_depth = UNREACHED
+    cdef int side = node.side
+    net.steps += node[1].first_arc - node.first_arc
+    for arc in range(node.first_arc, node[1].first_arc):
+        if net.nodes[net.arcs[arc].head].side == side and outward(net, arc, -side).residual > 0:
+            depth = rooted_depth(net, net.nodes + net.arcs[arc].head)
+            if depth < best_depth:
+                best_arc, best_depth = arc, depth
+    if best_arc != ORPHAN:
+        attach(node, best_arc, net.nodes + net.arcs[best_arc].head)
+        return
+    node.side = LOOSE
+    for arc in range(node.first_arc, node[1].first_arc):
+        index = net.arcs[arc].head
+        if net.nodes[index].side == side:
+            if outward(net, arc, -side).residual > 0:
+                activate(net, index)
+            if net.nodes[index].parent == net.arcs[arc].reverse:
+                make_orphan(net, index)
+
+
+cdef inline int32_t rooted_depth(Network* net, Node* start) noexcept nogil:
+    """A node's distance from its root, noted along the way, or UNREACHED below an orphan."""
+    cdef Node* node = start
+    cdef int32_t depth, climbed = 0
+    while node.stamp != net.paths and node.parent >= 0:
+        node, climbed = net.nodes + net.arcs[node.parent].head, climbed + 1
+    net.steps += climbed
+    if node.parent == ORPHAN:
+        return UNREACHED
+    node.stamp = net.paths
+    depth = node.depth + climbed
+    node = start
+    for climbed in range(climbed):
+        node.stamp, node.depth = net.paths, depth - climbed
+        node = net.nodes + net.arcs[node.parent].head
+    return depth

@@ -1,0 +1,84 @@
+"""An assignment with an upper bound on the best score, from the linear relaxation's dual."""
+
+from __future__ import annotations
+
+import warnings
+from collections import deque
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from mrf.engine.dual import Dual
+from mrf.errors import ConvergenceWarning, ModelError
+from mrf.inference.incumbent import Incumbent
+from mrf.inference.local_search import Climb
+from mrf.inference.memory import require_memory
+from mrf.inference.query import Query, checked_count
+from mrf.inference.results import Solution
+
+_WINDOW = 10  # sweeps over which progress is judged
+_DECODING_PERIOD = 9  # odd, so that it decodes in both directions
+
+
+@dataclass(frozen=True)
+class DualAscent:
+    """Approximate `most_probable` with an upper bound, for any model: TRW-S, and SRMP beyond pairs.
+
+    The bound holds whenever it stops. Assignments are decoded along the way and polished by single
+    changes; one that meets the bound is proven `optimal`, as on every tree.
+
+    Parameters
+    ----------
+    max_iterations : int
+        The most sweeps over the variables.
+    tolerance : float
+        It has converged when ten sweeps close less than this part of the gap to the bound.
+
+    Examples
+    --------
+    >>> import mrf
+    >>> model = mrf.grid_model([[[0, 0, 3], [1, 0, 0], [0, 0, 3]]], mrf.Potts(1.0))
+    >>> best = mrf.most_probable(model, method="dual")
+    >>> best.log_score, best.upper_bound, best.optimal
+    (8.0, 8.0, True)
+    """
+
+    max_iterations: int = 2000
+    tolerance: float = 1e-2
+
+    def __post_init__(self) -> None:
+        checked_count("max_iterations", self.max_iterations)
+        if not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
+            raise ModelError(f"tolerance must be a number, 0 or more, not {self.tolerance!r}")
+
+    def most_probable(self, query: Query) -> Solution:
+        with Incumbent(query) as best:
+            converged = self.ascend(best, start_dual(best), Climb(best))
+        if not converged:
+            message = f"the dual bound was still falling after {self.max_iterations} iterations"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return best.solution("dual")
+
+    def ascend(self, best: Incumbent, dual: Dual, climb: Climb, time_to_leave: float = 0) -> bool:
+        """Lower the incumbent's bound and offer it assignments. Returns whether it converged."""
+        bounds: deque[float] = deque([np.inf], _WINDOW + 1)
+        for sweep in range(1, self.max_iterations + 1):
+            bounds.append(dual.sweep())
+            best.bound(bounds[-1], dual.magnitude)
+            gap = min(best.gap, 1 + dual.magnitude)
+            stalled = bounds[0] - bounds[-1] <= self.tolerance * gap
+            stop = stalled or not best.is_open() or best.seconds_left < time_to_leave
+            if stop or sweep == self.max_iterations or sweep % _DECODING_PERIOD == 2:
+                climb.descend(dual.decode())
+            if stop or best.proven:
+                return stalled or best.proven
+        return False
+
+
+def start_dual(best: Incumbent) -> Dual:
+    factors = best.query.factors
+    shares = factors.cardinalities[factors.scope_variables].sum(dtype=float)
+    needed = 8 * (shares + 3 * factors.cardinalities.sum(dtype=float) + 3 * factors.factor_count)
+    require_memory(needed, best.query.memory_limit, "the dual bound")
+    return Dual(factors, best.adjacency, best.query.fixed)

@@ -1,0 +1,87 @@
+"""Alpha-expansion (Boykov, Veksler and Zabih, IEEE PAMI 23(11), 2001).
+
+A move lets any set of variables switch to one state, and a minimum cut finds the best such set.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrf.engine.cuts import Cut
+from mrf.errors import ConvergenceWarning
+from mrf.inference.graph_cut import GraphCut, finish, network, refusal
+from mrf.inference.incumbent import Incumbent
+from mrf.inference.local_search import Climb
+from mrf.inference.query import Query, checked_count
+from mrf.inference.results import Solution
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Approximate `most_probable` for pairs of variables that prefer to have the same state.
+
+    It needs psi(a, a) psi(b, b) >= psi(a, b) psi(b, a) for all state indices a and b. Where the
+    energies are a metric, as with `Potts` and `TruncatedLinear`, every move is the best of its
+    kind; elsewhere a move is never a loss. It proves no bound, except that on binary variables
+    it is a graph cut and exact.
+
+    Parameters
+    ----------
+    max_iterations : int
+        The most passes over all states. It stops sooner when no move gains anything.
+
+    Examples
+    --------
+    >>> import mrf
+    >>> model = mrf.grid_model([[[0, 0, 3], [1, 0, 0], [0, 0, 3]]], mrf.Potts(1.0))
+    >>> mrf.most_probable(model, method="expansion").states
+    array([2, 2, 2], dtype=int32)
+    """
+
+    max_iterations: int = 100
+
+    def __post_init__(self) -> None:
+        checked_count("max_iterations", self.max_iterations)
+
+    def most_probable(self, query: Query) -> Solution:
+        cut = attractive_network(query)
+        if query.factors.cardinalities.max(initial=0, where=query.free) <= 2:
+            solution = GraphCut().most_probable(query)
+            solution.method = "expansion"
+            return solution
+        with Incumbent(query) as best:
+            converged = expand(best, cut, self.max_iterations)
+            if best.log_score == -np.inf:  # no single move repairs all that the start violates
+                Climb(best).descend()
+                converged = expand(best, cut, self.max_iterations)
+        if not converged:
+            message = f"'expansion' was still improving after {self.max_iterations} iterations"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return best.solution("expansion")
+
+
+def attractive_network(query: Query) -> Cut:
+    """The network for expansion moves, or a `ModelError` that says why they do not suit."""
+    cut = network(query, "expansion")
+    if (culprit := cut.first_repulsive()) >= 0:
+        raise refusal(query, "expansion", culprit, "is not submodular: it favours unequal states")
+    return cut
+
+
+def expand(best: Incumbent, cut: Cut, passes: int) -> bool:
+    """Improve the incumbent by moves. Returns whether none is left that gains."""
+    states, counts = best.states.copy(), best.query.factors.cardinalities * best.query.free
+    state_count, idle_moves = int(counts.max(initial=0)), 0
+    for _ in range(passes):
+        for state in range(state_count):
+            if idle_moves == state_count or not best.is_open():
+                break
+            take = np.where(state < counts, np.int32(state), states)
+            cut.load(states, take)
+            idle_moves = 1 if finish(cut, states, take, best.is_open) else idle_moves + 1
+        if not best.offer(states) or idle_moves == state_count:
+            return True
+    return False

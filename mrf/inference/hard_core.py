@@ -1,0 +1,155 @@
+"""Closing the gap that the dual bound leaves, by exact search where the relaxation is loose.
+
+The dual writes the score as a sum of terms. An assignment misses the peaks of only some, and their
+variables are the core. The core's optimum plus the other terms' peaks bounds the score. If that
+optimum fits in with the rest it is proven best, and if not the core grows (Haller, Swoboda and
+Savchynskyy, AAAI 2018).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mrf.engine import dead_ends
+from mrf.engine.adjacency import Adjacency
+from mrf.engine.dual import Dual
+from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, starts_of
+from mrf.engine.tables import log_scores
+from mrf.errors import ZeroProbabilityError
+from mrf.inference.incumbent import ROUNDING, Incumbent
+from mrf.inference.integer_program import Outcome, solve_in_child
+from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.memory import shortage
+from mrf.inference.query import Query
+from mrf.inference.restriction import Restriction, possible_states
+
+MOST_COLUMNS = 20_000  # possible table entries in an integer program, without a time limit
+COLUMNS_TIMES_NODES = 2_000_000
+_COLUMNS_PER_SECOND = 20_000
+_BYTES_PER_COLUMN = 4000
+_SECONDS_PER_ENTRY = 2e-9  # of a junction tree
+_DEAD_END_STEPS = 5e8
+_MOST_DEAD_END_PASSES = 30
+_LARGEST_CORE = 0.25  # of the free variables; beyond it, solving all of them at once is cheaper
+_MOST_REACH = 12  # steps by which the core is widened, one more each time
+_SLACK_ROUNDING = 1e-9  # relative to the bound's terms: a state is kept if in doubt
+
+
+def close_gap(best: Incumbent, dual: Dual, meanwhile: Callable[[], bool]) -> None:
+    """Solve growing cores until the incumbent is proven or one is too hard.
+
+    `meanwhile` is called over and over while HiGHS works, and says whether to wait for it.
+    """
+    query, anchor, free_count = best.query, best.states, np.count_nonzero(best.query.free)
+    rounding = ROUNDING * (1 + dual.magnitude)
+    tolerance = rounding / (1 + len(anchor) + query.factors.factor_count)
+    alive = dual.slacks() <= best.gap + _SLACK_ROUNDING * (1 + dual.magnitude)
+    core, reach = dual.loose(anchor, tolerance) if best.log_score > -np.inf else query.free, 1
+    while best.is_open():
+        for _ in range(reach):
+            core[_scopes_of(query.factors, _touched(query.factors, core))] = True
+        core &= query.free
+        is_whole = reach > _MOST_REACH or np.count_nonzero(core) >= _LARGEST_CORE * free_count
+        core = query.free if is_whole else core
+        inside = _touched(query.factors, core) & ~_touched(query.factors, query.free & ~core)
+        outside, logs = dual.confine(core, inside)
+        part = query._replace(
+            factors=_core_factors(query.factors, core, inside, logs),
+            fixed=np.where(core, np.int32(FREE), anchor),
+        )
+        in_core = np.repeat(core, query.factors.cardinalities)
+        states, bound = _solve(part, alive | ~in_core, best, meanwhile)
+        if states is not None:
+            best.offer(states)
+        best.bound(outside + bound, dual.magnitude)
+        if states is None or log_scores(part.factors, states[None])[0] < bound - rounding:
+            return
+        if is_whole:
+            best.bound(best.log_score)
+        core, reach = core | dual.loose(states, tolerance), reach + 1
+
+
+def is_affordable(tree: JunctionTree, seconds: float) -> bool:
+    """Whether maximising on a tree fits in memory, and is expected to fit in the time."""
+    fits = not shortage(tree.memory(distribute=False), tree.query.memory_limit)
+    return fits and tree.ordering.order is not None and _SECONDS_PER_ENTRY * tree.work < seconds
+
+
+def without_dead_ends(query: Query, alive: Flags) -> Flags:
+    """Fewer states than are `alive`, among which is still a best assignment of those."""
+    alive, factors = possible_states(query, alive), query.factors
+    most_states = factors.cardinalities.max(initial=1, where=query.free)
+    steps = _dense_entries(factors) * (20 + most_states) + 8 * float(most_states) ** 2
+    passes = min(int(_DEAD_END_STEPS / steps), _MOST_DEAD_END_PASSES)
+    if passes:
+        factors, adjacency = factors.dense(), Adjacency(factors)
+    for _ in range(passes):
+        if not dead_ends.eliminate(factors, adjacency, query.fixed, alive):
+            break
+        alive = possible_states(query, alive)
+    return alive
+
+
+def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], bool]) -> Outcome:
+    """Prune, and finish by a junction tree or else by an integer program."""
+    if shortage(64 * _dense_entries(query.factors), query.memory_limit):
+        return Outcome()
+    try:
+        back = Restriction(query, without_dead_ends(query, alive))
+        tree = JunctionTree.search(back.query)
+        if is_affordable(tree, best.seconds_left):
+            log_score, states = tree.maximise(back.query.fixed)
+            return Outcome(back.states(states), log_score)
+    except ZeroProbabilityError:
+        return Outcome(None, -np.inf)
+    found, bound = _solve_program(back.query, best.seconds_left, meanwhile)
+    return Outcome(None if found is None else back.states(found), bound)
+
+
+def _solve_program(query: Query, seconds: float, meanwhile: Callable[[], bool]) -> Outcome:
+    factors = query.factors.dense()
+    possible = np.diff(starts_of(factors.values > -np.inf)[factors.table_starts])[factors.table_ids]
+    columns = int(possible.sum(where=possible > 1))
+    if seconds == np.inf:
+        most_columns, nodes = MOST_COLUMNS, max(1, COLUMNS_TIMES_NODES // (columns + 1))
+    else:
+        most_columns, nodes = int(_COLUMNS_PER_SECOND * seconds) if seconds > 1 else 0, None
+    if columns > most_columns or shortage(_BYTES_PER_COLUMN * columns, query.memory_limit):
+        return Outcome()
+    return solve_in_child(factors, nodes, 0.9 * seconds - 0.2, meanwhile)
+
+
+def _dense_entries(factors: Factors) -> float:
+    return float(factors.dense_sizes()[factors.table_ids].sum(dtype=float))
+
+
+def _touched(factors: Factors, variables: Flags) -> Flags:
+    """The factors on two or more variables that have one of those flagged."""
+    counts = np.diff(starts_of(variables[factors.scope_variables])[factors.scope_starts])
+    return (counts > 0) & (np.diff(factors.scope_starts) > 1)
+
+
+def _scopes_of(factors: Factors, chosen: Flags) -> Ints:
+    return factors.scope_variables[np.repeat(chosen, np.diff(factors.scope_starts))]
+
+
+def _core_factors(factors: Factors, core: Flags, inside: Flags, logs: Floats) -> Factors:
+    """The factors inside the core, and one with its `logs` for each of its variables."""
+    counts, members = factors.cardinalities, np.flatnonzero(core)
+    tables, table_ids = np.unique(factors.table_ids[inside], return_inverse=True)
+    sizes, used = np.diff(factors.table_starts), np.zeros(len(factors.table_kinds), bool)
+    used[tables] = True
+    joint = Factors(
+        counts,
+        starts_of(np.diff(factors.scope_starts)[inside]),
+        _scopes_of(factors, inside),
+        table_ids.astype(np.int32),
+        starts_of(sizes[tables]),
+        factors.table_kinds[tables],
+        factors.values[np.repeat(used, sizes)],
+    )
+    unary_logs = logs[np.repeat(core, counts)]
+    unary = Factors.ragged(counts, np.ones(len(members)), members, counts[members], unary_logs)
+    return Factors.join(counts, [joint, unary])

@@ -1,0 +1,142 @@
+"""The most probable assignment as an integer linear program, solved by SciPy's HiGHS.
+
+There is a 0/1 column for each state and a column for each possible entry of each table. A variable
+has one state, and a table's entries with that state sum to the state's column.
+
+HiGHS can be neither interrupted nor held to a deadline, so it runs in a child process: this module.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mrf.engine.factors import Factors, Floats, Ints, Longs, starts_of
+from mrf.engine.tables import log_scores
+
+if TYPE_CHECKING:
+    from scipy.optimize import LinearConstraint
+
+# HiGHS's tolerances are absolute, about 1e-6, so small costs are scaled up and huge ones capped.
+_TYPICAL_COST, _LARGEST_COST, _TOLERANCE = 100, 1e10, 1e-6
+_OPTIMAL, _INFEASIBLE = 0, 2
+
+
+class Outcome(NamedTuple):
+    """The best assignment found, if any, and a bound that is its score if it is proven best."""
+
+    states: Ints | None = None
+    upper_bound: float = np.inf
+
+
+def solve_in_child(
+    factors: Factors, nodes: int | None, seconds: float, go_on: Callable[[], bool]
+) -> Outcome:
+    """`solve`, in a process that is ended by Ctrl-C or when `go_on`, called all along, says so."""
+    with tempfile.TemporaryDirectory() as folder:
+        exchange, errors = Path(folder, "exchange"), Path(folder, "errors")
+        exchange.write_bytes(pickle.dumps((factors, nodes, time.time() + seconds)))
+        command = [sys.executable, "-P", "-m", __name__, str(exchange)]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        with errors.open("wb") as log:
+            child = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+        try:
+            while child.poll() is None:
+                if not go_on():
+                    return Outcome()
+                time.sleep(0.002)
+        finally:
+            child.kill()
+            child.wait()
+        if child.returncode:
+            cause = errors.read_text(errors="replace")[-500:]
+            warnings.warn(f"HiGHS ended with status {child.returncode}: {cause}", stacklevel=2)
+            return Outcome()
+        return Outcome(*pickle.loads(exchange.read_bytes()))
+
+
+def solve(factors: Factors, nodes: int | None = None, deadline: float = np.inf) -> Outcome:
+    """Search at most `nodes` branches, until `time.time()` is `deadline`. The tables are dense."""
+    from scipy.optimize import Bounds, milp
+
+    owners, entries, costs, peak = _table_columns(factors)
+    if peak == -np.inf or len(costs) == 0:
+        return Outcome(np.zeros(len(factors.cardinalities), np.int32), peak)
+    counts = factors.cardinalities * (factors.cardinalities > 1)
+    starts = starts_of(counts)
+    scale = max(1, _TYPICAL_COST / np.median(costs[costs > 0])) if costs.any() else 1
+    options: Any = {"mip_rel_gap": 0, "node_limit": nodes, "time_limit": max(deadline - time.time(), 0)}
+    result = milp(
+        np.append(np.zeros(starts[-1]), np.minimum(scale * costs, _LARGEST_COST)),
+        integrality=np.arange(starts[-1] + len(costs)) < starts[-1],
+        bounds=Bounds(0, 1),
+        constraints=_constraints(factors, starts, owners, entries),
+        options=options,
+    )
+    if result.x is None:
+        return Outcome(None, -np.inf if result.status == _INFEASIBLE else np.inf)
+    chosen, states = result.x > 0.5, np.zeros(len(counts), np.int32)
+    states[counts > 0] = np.flatnonzero(chosen[: starts[-1]]) - starts[:-1][counts > 0]
+    paid = costs[chosen[starts[-1] :]]
+    if result.status == _OPTIMAL and scale * paid.max(initial=0) < _LARGEST_COST:
+        return Outcome(states, float(log_scores(factors, states[None])[0]))
+    return Outcome(states, peak - (result.mip_dual_bound - _TOLERANCE) / scale)
+
+
+def _table_columns(factors: Factors) -> tuple[Longs, Longs, Floats, float]:
+    """Each column's factor, entry and loss against its table's peak, and the sum of the peaks."""
+    sizes = np.diff(factors.table_starts)[factors.table_ids]
+    owners, entries = _runs(sizes)
+    logs = factors.values[factors.table_starts[factors.table_ids][owners] + entries]
+    peaks = np.maximum.reduceat(logs, starts_of(sizes)[:-1])
+    kept = (logs > -np.inf) & (sizes[owners] > 1)
+    return owners[kept], entries[kept], peaks[owners[kept]] - logs[kept], float(peaks.sum())
+
+
+def _constraints(
+    factors: Factors, starts: Longs, owners: Longs, entries: Longs
+) -> LinearConstraint:
+    """A row for each state of each slot of each scope, and then a row for each variable."""
+    from scipy.optimize import LinearConstraint
+    from scipy.sparse import coo_matrix
+
+    counts = np.diff(starts)  # 0 for a variable with one state, which needs no row or column
+    slot_counts = counts[factors.scope_variables]
+    slot_starts = starts_of(slot_counts)
+    slots, states = _runs(slot_counts)
+    variables = _runs(np.compress(counts > 0, counts))[0]
+    blocks = [
+        (np.arange(len(slots)), starts[factors.scope_variables[slots]] + states, -1),
+        (len(slots) + variables, np.arange(starts[-1]), 1),
+    ]
+    columns, slot = starts[-1] + np.arange(len(owners)), factors.scope_starts[owners + 1] - 1
+    while len(columns):  # peel each entry's states off its index, from the last axis back
+        entries, state = np.divmod(entries, np.maximum(slot_counts[slot], 1))
+        varies, more = slot_counts[slot] > 0, slot > factors.scope_starts[owners]
+        blocks.append(((slot_starts[slot] + state)[varies], columns[varies], 1))
+        columns, slot, owners, entries = columns[more], slot[more] - 1, owners[more], entries[more]
+    rows, columns = (np.concatenate([block[i] for block in blocks]) for i in (0, 1))
+    signs = np.concatenate([np.full(len(block[0]), block[2]) for block in blocks])
+    totals = np.append(np.zeros(len(slots)), np.ones(np.count_nonzero(counts)))
+    return LinearConstraint(coo_matrix((signs, (rows, columns))), totals, totals)
+
+
+def _runs(sizes: Longs) -> tuple[Longs, Longs]:
+    """For each item of consecutive runs: its run, and its place in that."""
+    runs = np.repeat(np.arange(len(sizes)), sizes)
+    return runs, np.arange(len(runs)) - starts_of(sizes)[runs]
+
+
+if __name__ == "__main__":
+    _exchange = Path(sys.argv[1])
+    _exchange.write_bytes(pickle.dumps(tuple(solve(*pickle.loads(_exchange.read_bytes())))))

@@ -1,0 +1,120 @@
+"""Improving an assignment: by single changes, by annealing, and by solving regions exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mrf.engine.factors import FREE, Ints
+from mrf.engine.moves import Climber
+from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.inference.incumbent import Incumbent
+from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.query import Query, Seed, checked_count
+from mrf.inference.results import Solution
+
+_VIOLATION = 1e150  # what a descent pays for a zero: more than any sum of logs
+_MOST_DESCENT_SWEEPS = 100
+# In units of the typical range of a variable's logs given its neighbours:
+_HOTTEST, _COLDEST, _ANNEALING_VIOLATION = 0.5, 0.03, 2.0
+_REGION_WORK_PER_VARIABLE = 3000
+_FIRST_SWEEPS, _FIRST_REGIONS = 16, 2
+_PIECE_STEPS = 5e6
+
+
+@dataclass(frozen=True)
+class LocalSearch:
+    """Approximate `most_probable` for any model. It proves no bound.
+
+    It starts with iterated conditional modes. Each iteration then anneals, twice as slowly as the
+    one before, and solves some regions of the best assignment exactly with the rest held fixed.
+
+    Parameters
+    ----------
+    iterations : int
+    seed : int or numpy.random.Generator
+    """
+
+    iterations: int = 4
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        checked_count("iterations", self.iterations)
+
+    def most_probable(self, query: Query) -> Solution:
+        with Incumbent(query) as best:
+            climb = Climb(best, self.seed)
+            climb.descend()
+            while climb.iterations < self.iterations:
+                climb.advance()
+        return best.solution("local_search")
+
+
+class Climb:
+    """Local search that offers what it finds to an incumbent."""
+
+    def __init__(self, best: Incumbent, seed: Seed = 0) -> None:
+        self._best, self._rng = best, np.random.default_rng(seed)
+        self._climber = Climber(best.query.factors, best.adjacency, best.query.fixed)
+        self._free = np.flatnonzero(best.query.free).astype(np.int32)
+        self._region_size, self._pieces, self.iterations = 4.0, self._iterate(), 0
+
+    @property
+    def sweeps(self) -> int:
+        """How many sweeps the iteration that is under way anneals for."""
+        return _FIRST_SWEEPS << self.iterations
+
+    def descend(self, states: Ints | None = None) -> None:
+        """Change single variables while that gains, from `states` or from where it last was."""
+        self._climber.start(self._climber.states if states is None else states, _VIOLATION)
+        for _ in range(_MOST_DESCENT_SWEEPS):
+            if not self._best.is_open() or not self._climber.sweep(0):
+                break
+        self._best.offer(self._climber.states)
+
+    def advance(self) -> bool:
+        """Do the next short piece of work, after `descend`. Returns whether to go on."""
+        next(self._pieces)
+        return self._best.is_open()
+
+    def _iterate(self) -> Iterator[None]:
+        while True:
+            yield from self._anneal(self.sweeps)
+            for _ in range(_FIRST_REGIONS << (self.iterations + 1) // 2):
+                yield
+                self._solve_regions()
+            self.iterations += 1
+            yield
+
+    @cached_property
+    def _scale(self) -> float:
+        spreads = self._climber.spreads()
+        return float(np.median(spreads[spreads > 0])) if spreads.any() else 1.0
+
+    def _anneal(self, sweeps: int) -> Iterator[None]:
+        scale, seed = self._scale, int(self._rng.integers(2**63))
+        self._climber.start(self._best.states, _ANNEALING_VIOLATION * scale, seed)
+        pause = self._climber.steps + _PIECE_STEPS
+        for sweep in range(sweeps):
+            self._climber.sweep(scale * _HOTTEST * (_COLDEST / _HOTTEST) ** (sweep / sweeps))
+            if self._climber.steps > pause:
+                yield
+                pause = self._climber.steps + _PIECE_STEPS
+        self.descend()
+
+    def _solve_regions(self) -> None:
+        """The regions grow or shrink from call to call, so that their trees stay cheap."""
+        query, states = self._best.query, self._best.states
+        inside = self._climber.regions(self._rng.permutation(self._free), int(self._region_size))
+        part = query._replace(fixed=np.where(inside, np.int32(FREE), states))
+        tree = JunctionTree.search(part, runs=0)
+        load = tree.work / (_REGION_WORK_PER_VARIABLE * (len(self._free) + 1))
+        grown = self._region_size * (1.5 if load < 0.1 else 1.1 if load < 1 else 0.8)
+        self._region_size = max(1, min(grown, len(self._free)))
+        if load < 8:
+            with suppress(IntractableError, ZeroProbabilityError):
+                self._best.offer(tree.maximise(part.fixed)[1])
