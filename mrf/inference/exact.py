@@ -9,9 +9,9 @@ import numpy as np
 from mrf.engine.factors import Ints
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.joints import TreeDetails
+from mrf.inference.map_search import proven_best
 from mrf.inference.memory import require_memory
 from mrf.inference.preparation import Prepared, prepare
-from mrf.inference.map_search import proven_best
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior, Solution, partial_solution, ranked
 

@@ -12,11 +12,14 @@ import numpy as np
 
 from mrf.engine.cuts import Cut
 from mrf.errors import ConvergenceWarning
+from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.graph_cut import GraphCut, finish, network, refusal
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.query import Query, checked_count
 from mrf.inference.results import Solution
+
+_FEASIBLE_START = DualAscent(max_iterations=20)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Expansion:
         with Incumbent(query) as best:
             converged = expand(best, cut, self.max_iterations)
             if best.log_score == -np.inf:  # no single move repairs all that the start violates
-                Climb(best).descend()
+                _FEASIBLE_START.ascend(best, start_dual(best), Climb(best))
                 converged = expand(best, cut, self.max_iterations)
         if not converged:
             message = f"'expansion' was still improving after {self.max_iterations} iterations"

@@ -28,8 +28,7 @@ class Incumbent:
     """The best assignment so far and the lowest bound so far. A `with` block shows progress."""
 
     def __init__(self, query: Query, time_limit: float | None = None) -> None:
-        self.query, self.states = query, np.maximum(query.fixed, 0)
-        self.log_score, self.upper_bound = self._score(self.states), np.inf
+        self.query, self.upper_bound = query, np.inf
         self.time_limit = np.inf if time_limit is None else time_limit
         self._start, self._rounding = time.monotonic(), 0.0
         self._bar: tqdm[NoReturn] | None = None
@@ -40,6 +39,14 @@ class Incumbent:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    @cached_property
+    def states(self) -> Ints:
+        return np.maximum(self.query.fixed, 0)
+
+    @cached_property
+    def log_score(self) -> float:
+        return self._score(self.states)
 
     @cached_property
     def adjacency(self) -> Adjacency:

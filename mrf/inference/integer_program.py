@@ -75,7 +75,11 @@ def solve(factors: Factors, nodes: int | None = None, deadline: float = np.inf) 
     counts = factors.cardinalities * (factors.cardinalities > 1)
     starts = starts_of(counts)
     scale = max(1, _TYPICAL_COST / np.median(costs[costs > 0])) if costs.any() else 1
-    options: Any = {"mip_rel_gap": 0, "node_limit": nodes, "time_limit": max(deadline - time.time(), 0)}
+    options: Any = {
+        "mip_rel_gap": 0,
+        "node_limit": nodes,
+        "time_limit": max(deadline - time.time(), 0),
+    }
     result = milp(
         np.append(np.zeros(starts[-1]), np.minimum(scale * costs, _LARGEST_COST)),
         integrality=np.arange(starts[-1] + len(costs)) < starts[-1],
