@@ -1,0 +1,188 @@
+"""A distribution as one table, and the test of statements on it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mrf.engine.factors import Floats
+from mrf.engine.independence import deviations
+from mrf.engine.workers import Workers
+from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
+from mrf.markov.structure import Split, members
+from mrf.markov.verdicts import Independence, Verdict, Witness, event, told_apart
+from mrf.model.factor import Factor, align, log_sum
+from mrf.model.factor_graph import FactorGraph
+from mrf.model.variables import States, as_scope
+
+Distribution = Factor | FactorGraph | ArrayLike
+Names = Sequence[Any] | Mapping[Any, States] | None
+
+MOST_VARIABLES = 32
+MOST_CELLS = 2**25
+TOLERANCE = 1e-9
+_WIDEST_RANGE = 680.0  # of logs whose weights, times _PEAK, have products that a float holds
+_PEAK = 2.0**480
+_CELLS_PER_TASK = 2**22
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Log weights whose largest is 0, with an axis for each variable of `states`."""
+
+    states: dict[Any, Sequence[Any]]
+    logs: Floats
+    tolerance: float
+
+    @staticmethod
+    def of(p: Distribution, variables: Names, tolerance: float | None) -> Joint:
+        """The one gate through which every distribution comes."""
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < 1):
+            raise ModelError(f"tolerance must be from 0 to below 1, not {tolerance!r}")
+        if isinstance(p, Factor | FactorGraph) and variables is not None:
+            raise ModelError(f"variables= names the axes of an array; {p!r} has its own names")
+        if isinstance(p, FactorGraph):
+            check_cells(p.cardinalities.tolist())
+            states, logs = {name: p.states(name) for name in p.variables}, _enumerate(p)
+        else:
+            factor = p if isinstance(p, Factor) else _as_factor(p, variables)
+            check_cells(factor.log_table.shape)
+            states, logs = factor.states, factor.log_table
+        peak = float(logs.max())
+        if peak == -np.inf:
+            raise ZeroProbabilityError("the distribution is zero everywhere")
+        joint = Joint(states, np.asarray(logs - peak), 0.0)
+        if tolerance is None:
+            tolerance = _rounding(p, logs.size, abs(peak) + joint.depth)
+        return replace(joint, tolerance=float(tolerance))
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        return tuple(self.states)
+
+    @cached_property
+    def depth(self) -> float:
+        """How far the smallest log that is not -inf lies below 0."""
+        lowest = self.logs.min()
+        return -float(lowest if lowest > -np.inf else self.logs[self.logs > -np.inf].min())
+
+    def is_positive(self, axis_count: int) -> bool:
+        """Whether the first axes have no zero, given any possible state of the others."""
+        possible = (self.logs > -np.inf).reshape(math.prod(self.logs.shape[:axis_count]), -1)
+        return bool(possible.all() or (possible == possible[0]).all())
+
+    def marginal(self, names: Sequence[Any]) -> Joint:
+        """The distribution of these variables, in this order."""
+        if tuple(names) == self.names:
+            return self
+        logs = self.logs
+        for axis in reversed(range(logs.ndim)):  # NumPy is slow to reduce many short axes at once
+            if self.names[axis] not in names:
+                logs = np.logaddexp.reduce(logs, axis)
+        logs = align(np.asarray(logs), [name for name in self.names if name in names], names)
+        states = {name: self.states[name] for name in names}
+        return Joint(states, np.asarray(logs - logs.max(), order="C"), self.tolerance)
+
+    def assignment(self, cell: Iterable[Any], axes: Iterable[int]) -> dict[Any, Any]:
+        """The labels of a cell along some axes."""
+        states = list(cell)
+        return {self.names[axis]: self.states[self.names[axis]][states[axis]] for axis in axes}
+
+    def measure(self, splits: Sequence[Split]) -> list[tuple[float, int]]:
+        """Each statement's deviation, and the offset of the context in which it is reached."""
+        step = max(1, _CELLS_PER_TASK // self.logs.size)
+        tasks = [splits[start : start + step] for start in range(0, len(splits), step)]
+        with Workers() as workers:
+            parts = workers.map(partial(deviations, *self._kernel_table), tasks)
+        return [found for part in parts for found in part]
+
+    def test(self, splits: Sequence[Split]) -> Verdict:
+        """Whether all these statements hold. The witness is from the one that is furthest off."""
+        found = zip(self.measure(splits), splits, strict=True)
+        (deviation, context), split = max(found, key=lambda f: f[0][0], default=((0.0, 0), (0, 0)))
+        holds = deviation <= self.tolerance
+        return Verdict(deviation, None if holds else self.witness(split, context))
+
+    def witness(self, split: Split, context: int) -> Witness:
+        """The cell of a context in which a statement's two sides differ most."""
+        first, second = map(members, split)
+        given = [axis for axis in range(self.logs.ndim) if axis not in first + second]
+        cell = np.array(np.unravel_index(context, self.logs.shape))
+        block = self.logs.transpose(given + first + second)[tuple(cell[given])]
+        left = block.reshape(math.prod(block.shape[: len(first)]), -1)
+        left = left - log_sum(left, None)
+        right = log_sum(left, 1)[:, None] + log_sum(left, 0)
+        gaps = np.abs(np.subtract(left, right, out=np.zeros_like(left), where=right > -np.inf))
+        worst = int(gaps.argmax())
+        cell[first + second] = np.unravel_index(worst, block.shape)
+        a, b, c = (self.assignment(cell, axes) for axes in (first, second, given))
+        sides = float(left.flat[worst]), float(right.flat[worst])
+        joint, product = told_apart(*sides)
+        statement = Independence(tuple(a), tuple(b), tuple(c))
+        explanation = (
+            f"{statement} fails: {event(a | b, c)} = {joint}, "
+            f"but {event(a, c)} {event(b, c)} = {product}"
+        )
+        return Witness(statement, a | b | c, *sides, explanation)
+
+    @cached_property
+    def _kernel_table(self) -> tuple[Floats, bool]:
+        """Weights if their range allows, since they are faster, and whether it is logs instead."""
+        if self.depth > _WIDEST_RANGE:
+            return self.logs, True
+        weights = np.asarray(np.exp(self.logs))
+        weights *= _PEAK
+        return weights, False
+
+
+def check_cells(shape: Sequence[int]) -> None:
+    """Refuse a joint table that is too large, before it is allocated."""
+    if len(shape) > MOST_VARIABLES or math.prod(shape) > MOST_CELLS:
+        raise IntractableError(
+            f"the joint table of these {len(shape)} variables has 2^{np.log2(shape).sum():.3g} "
+            f"cells, and the limit is 2^{math.log2(MOST_CELLS):g} cells and {MOST_VARIABLES} "
+            "variables; `separated` reads independence off a graph of any size"
+        )
+
+
+def _as_factor(p: ArrayLike, variables: Names) -> Factor:
+    try:
+        shape = np.shape(p)
+    except ValueError as error:
+        raise ModelError(f"the distribution is not an array of numbers: {error}") from None
+    check_cells(shape)
+    names = range(len(shape)) if variables is None else as_scope(variables)
+    return Factor(names, p, states=variables if isinstance(variables, Mapping) else None)
+
+
+def _enumerate(model: FactorGraph) -> Floats:
+    """The table grows by a leading axis at a time, so most factors are added while it is small."""
+    variables, factors = model.snapshot()
+    axes = range(len(variables))
+    starting_at: list[list[Floats]] = [[] for _ in range(len(axes) + 1)]
+    for factor in range(factors.factor_count):
+        scope = factors.scope(factor).tolist()
+        table = align(factors.log_table(factor), scope, axes)
+        starting_at[min(scope, default=len(axes))].append(table)
+    logs = reduce(np.add, starting_at.pop(), np.zeros([1] * len(axes)))
+    for axis in reversed(axes):
+        blank = align(np.zeros(variables.shape([axis])), [axis], axes)
+        logs = logs + reduce(np.add, starting_at[axis], blank)
+    return np.asarray(logs)
+
+
+def _rounding(p: Distribution, cells: int, largest_log: float) -> float:
+    """The deviation that rounding can explain: in the input, in long sums, and in large logs."""
+    dtype = getattr(p, "dtype", None)
+    is_float = isinstance(dtype, np.dtype) and dtype.kind == "f"
+    stored = min(64 * float(np.finfo(dtype).eps), 0.01) if is_float else 0.0
+    epsilon = sys.float_info.epsilon
+    return max(TOLERANCE, stored, cells * epsilon, min(64 * epsilon * largest_log, 1e-6))

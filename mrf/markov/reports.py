@@ -1,0 +1,143 @@
+"""What `check` and `check_samples` return, and how it prints in a terminal and a notebook."""
+
+from __future__ import annotations
+
+import html
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mrf.markov.verdicts import Independence, Verdict
+
+Outcome = Literal["holds", "fails", "too little data"]
+_TESTS_SHOWN = 20
+
+
+class _Printable(ABC):
+    @abstractmethod
+    def _parts(self) -> tuple[list[tuple[str, ...]], list[str]]:
+        """A table, header first, and the sentences below it."""
+
+    def __repr__(self) -> str:
+        rows, notes = self._parts()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, "", *notes])
+
+    def _repr_html_(self) -> str:
+        rows, notes = self._parts()
+        lines = []
+        for index, row in enumerate(rows):
+            tag = "td" if index else "th"
+            cells = (f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in row)
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+        classes = "tex2jax_ignore mathjax_ignore"  # a name with a dollar sign is not a formula
+        return f'<div class="{classes}"><table>{"".join(lines)}</table>{paragraphs}</div>'
+
+
+@dataclass(frozen=True, repr=False)
+class Report(_Printable):
+    """The four verdicts on a distribution and a graph. It is truthy if all hold.
+
+    `positive` says that the distribution has no zero (given any possible state of `given`).
+    """
+
+    pairwise: Verdict
+    local: Verdict
+    global_: Verdict
+    factorizes: Verdict
+    positive: bool
+    tolerance: float
+    given: tuple[Any, ...] = ()
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        """The four by name, weakest first."""
+        return {
+            "pairwise": self.pairwise,
+            "local": self.local,
+            "global": self.global_,
+            "factorizes": self.factorizes,
+        }
+
+    def __bool__(self) -> bool:
+        return all(self.verdicts.values())
+
+    def _parts(self) -> tuple[list[tuple[str, ...]], list[str]]:
+        rows: list[tuple[str, ...]] = [("property", "verdict", "deviation")]
+        failures: dict[str, list[str]] = {}
+        for name, verdict in self.verdicts.items():
+            rows.append((name, "holds" if verdict else "fails", f"{verdict.deviation:.2g}"))
+            if not verdict:
+                failures.setdefault(str(verdict.witness), []).append(name)
+        subject = "The distribution"
+        if self.given:
+            subject += f" given {', '.join(map(str, self.given))}"
+        if self.positive:
+            theorem = f"{subject} is strictly positive, so the four must agree."
+        else:
+            theorem = f"{subject} has zeros, so the four may differ."
+        witnesses = [f"{', '.join(names)}: {witness}" for witness, names in failures.items()]
+        return rows, [*witnesses, f"{theorem} The tolerance is {self.tolerance:.2g}."]
+
+
+@dataclass(frozen=True)
+class GTest:
+    """One statement, tested on data.
+
+    Attributes
+    ----------
+    statistic, degrees_of_freedom
+        G over the cells that are dense enough to trust.
+    p_value, adjusted_p_value
+        Before and after Holm's correction for the other tests.
+    sparse_cells, sparse_share
+        How many observed cells were too sparse for G, and their share of the observations.
+    outcome : str
+        "fails" if it is rejected, else "too little data" if too much is sparse, else "holds".
+    """
+
+    statement: Independence
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float
+    adjusted_p_value: float
+    sparse_cells: int
+    sparse_share: float
+    outcome: Outcome
+
+
+@dataclass(frozen=True, repr=False)
+class SampleReport(_Printable):
+    """The tests of a graph on data, strongest evidence first. It is truthy if `outcome` holds."""
+
+    outcome: Outcome
+    tests: tuple[GTest, ...]
+    observations: int
+    alpha: float
+
+    def __bool__(self) -> bool:
+        return self.outcome == "holds"
+
+    def _parts(self) -> tuple[list[tuple[str, ...]], list[str]]:
+        rows: list[tuple[str, ...]] = [("verdict", "G", "df", "adjusted p", "sparse", "statement")]
+        for test in sorted(self.tests, key=lambda t: t.outcome != self.outcome)[:_TESTS_SHOWN]:
+            cells = f"{test.sparse_cells:,} cells, {test.sparse_share:.0%} of the data"
+            numbers = f"{test.statistic:.1f}", f"{test.degrees_of_freedom}"
+            p_value, sparse = f"{test.adjusted_p_value:.2g}", cells if test.sparse_cells else "-"
+            rows.append((test.outcome, *numbers, p_value, sparse, str(test.statement)))
+        outcomes = [test.outcome for test in self.tests]
+        hidden = len(outcomes) - _TESTS_SHOWN
+        conclusion = {
+            "holds": "The graph holds: the data give no evidence against it.",
+            "fails": "The graph fails.",
+            "too little data": "There is too little data to say whether the graph holds.",
+        }
+        return rows, [
+            *([f"... and {hidden:,} more."] if hidden > 0 else []),
+            f"Of {len(outcomes):,} statements tested on {self.observations:,} observations, "
+            f"{outcomes.count('fails'):,} rejected at level {self.alpha:g} (Holm's correction) and "
+            f"{outcomes.count('too little data'):,} too sparse to trust.",
+            conclusion[self.outcome],
+        ]

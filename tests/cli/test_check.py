@@ -1,0 +1,86 @@
+import json
+from itertools import product
+
+import pytest
+from click.testing import CliRunner
+
+from mrf.cli import main
+
+CHAIN = [1, 2, 3, 3, 2, 4, 1, 1]  # a ⊥ c | b
+
+
+def table(column, weights):
+    rows = (
+        f"{a},{b},{c},{w}" for (a, b, c), w in zip(product("ny", repeat=3), weights, strict=True)
+    )
+    return "\n".join([f"a,b,c,{column}", *rows])
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(text, *arguments, **runner):
+        (tmp_path / "t.csv").write_text(text)
+        return CliRunner(**runner).invoke(main, ["check", str(tmp_path / "t.csv"), *arguments])
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("column", "scale", "arguments", "status", "words"),
+    [
+        ("probability", 1 / 17, ["a-b-c"], 0, "strictly positive"),
+        ("probability", 1, ["a-b, c"], 1, "b ⊥ c | a fails: P("),
+        ("probability", 1, ["a, c", "--given", "B"], 0, "given b"),
+        ("p", 1, ["a-b-c", "--probability", "p"], 0, "factorizes  holds"),
+        ("Count", 100, ["a-b-c"], 0, "The graph holds"),
+        ("count", 100, ["a-c-b"], 1, "The graph fails"),
+        ("count", 1, ["a-b-c"], 3, "too little data"),
+        ("n", 100, ["a-b-c", "--count", "n", "--pairs-only"], 0, "1,700 observations"),
+        ("n", 100, ["a-b-c"], 2, "the graph lacks the columns ['n']"),
+        ("count", 100, ["a-b"], 2, "the graph lacks the columns ['c']"),
+        ("count", 0.5, ["a-b-c"], 2, "line 2: '0.5' in column 'count' is not a whole number"),
+        ("count", 100, ["a-b-c-d"], 2, "'d' is not among the variables"),
+        ("count", 100, ["a-b-c", "--tolerance", "0.1"], 2, "is for probabilities"),
+        ("probability", 0, ["a-b-c"], 2, "zero everywhere"),
+    ],
+)
+def test_exit_status(check, column, scale, arguments, status, words):
+    result = check(table(column, [scale * weight for weight in CHAIN]), *arguments)
+    assert result.exit_code == status
+    assert words in result.output
+
+
+def test_observations_equal_their_counts(check, tmp_path):
+    counts = [20 * weight for weight in CHAIN]
+    rows = (f"{','.join(r)}\n" * n for r, n in zip(product("ny", repeat=3), counts, strict=True))
+    (tmp_path / "g.txt").write_text("a b\nc\n")
+    raw = check("a,b,c\n" + "".join(rows), str(tmp_path / "g.txt"), "--format", "json")
+    assert raw.output == check(table("count", counts), "a-b,c", "--format", "json").output
+    assert json.loads(raw.output)["observations"] == 340
+
+
+def test_absent_rows_are_zeros(check):
+    text = "a,b,c,probability\n0,0,0,1/2\n1,1,1,1/2\n"
+    report = json.loads(check(text, "a, b-c", "--format", "json").output)
+    assert (report["outcome"], report["positive"]) == ("fails", False)
+    assert report["pairwise"]["holds"]
+    assert report["local"]["witness"]["statement"] == {"a": ["a"], "b": ["b", "c"], "given": []}
+    assert "line 4: it repeats the assignment of line 2" in check(text + "0,0,0,0", "a-b-c").output
+
+
+def test_rounded_probabilities(check):
+    def rounded(decimals):
+        return table("probability", [f"{weight / 17:.{decimals}f}" for weight in CHAIN])
+
+    assert check(rounded(8), "a-b-c").exit_code == 0
+    typed = check(rounded(4), "a-b-c")
+    assert typed.exit_code == 1
+    assert "--tolerance 0.0034" in typed.output
+    assert check(rounded(4), "a-b-c", "--tolerance", "0.0034").exit_code == 0
+
+
+def test_output_survives_any_terminal(check):
+    text = table("count", [100 * weight for weight in CHAIN]).replace("a,", "a\x1bc,")
+    result = check(text, "a\x1bc-b-c", charset="ascii")
+    assert result.exit_code == 0
+    assert "a\\x1bc" in result.output

@@ -1,0 +1,50 @@
+import networkx as nx
+import pytest
+
+import mrf
+from mrf import markov
+
+TEXTBOOK = [(1, 2), (1, 3), (2, 3), (2, 4), (3, 4)]
+
+
+def test_cliques():
+    assert markov.maximal_cliques(TEXTBOOK) == [(1, 2, 3), (2, 3, 4)]
+    assert markov.cliques(TEXTBOOK) == [(1,), (2,), (3,), (4,), *TEXTBOOK, (1, 2, 3), (2, 3, 4)]
+
+
+def test_separation_and_blankets():
+    assert markov.separated(TEXTBOOK, [1], [4], given=[2, 3])
+    assert not markov.separated(TEXTBOOK, 1, 4, given=2)
+    assert markov.separated(TEXTBOOK, [], [4])
+    assert markov.markov_blanket(TEXTBOOK, 1) == {2, 3}
+    assert markov.markov_blanket(TEXTBOOK, [1, 2]) == {3, 4}
+    assert markov.markov_blanket(nx.grid_2d_graph(3, 3), (0, 0)) == {(0, 1), (1, 0)}
+    with pytest.raises(mrf.ModelError, match="two hold 4"):
+        markov.separated(TEXTBOOK, [1], [4], given=[4])
+    with pytest.raises(mrf.ModelError, match="unknown variable 5"):
+        markov.markov_blanket(TEXTBOOK, 5)
+
+
+def test_statements_print_as_in_a_textbook():
+    path = nx.path_graph("abcd")
+    pairwise, local = markov.pairwise_statements(path), markov.local_statements(path)
+    assert str(pairwise) == "[a ⊥ c | {b, d}, a ⊥ d | {b, c}, b ⊥ d | {a, c}]"
+    assert str(local) == "[a ⊥ {c, d} | b, b ⊥ d | {a, c}, c ⊥ a | {b, d}, d ⊥ {a, b} | c]"
+    assert set(map(str, markov.global_statements(path))) == {
+        "a ⊥ {c, d} | b",
+        "{a, b} ⊥ d | c",
+        *map(str, pairwise),
+    }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_listed_statements_are_separations(seed):
+    graph = nx.gnp_random_graph(7, 0.35, seed=seed)
+    statements = markov.global_statements(graph)
+    assert set(markov.pairwise_statements(graph)) <= set(statements)
+    assert all(markov.separated(graph, s.a, s.b, s.given) for s in statements)
+
+
+def test_too_many_statements_are_refused():
+    with pytest.raises(mrf.IntractableError, match="up to 16 nodes"):
+        markov.global_statements(nx.path_graph(40))
