@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from itertools import chain, count, islice
-from statistics import multimode
 from typing import Any
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Ints
+from mrf.engine.factors import Floats, Ints, Longs
 from mrf.errors import FormatError
 from mrf.files import StrPath, read_bytes
+from mrf.io.cells import split
 from mrf.model.variables import brief
 
 MISSING = -1
 MISSING_MARKS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 SEPARATORS = "\t;|, "  # a tie goes to the one that is least likely to stand inside a cell
-_ROWS_TO_SNIFF = 200
-_ROWS_PER_BATCH = 512
+_SNIFFED_ROWS, _SNIFFED_LETTERS = 200, 2**16
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
 def read_text(path: StrPath) -> str:
@@ -48,25 +43,28 @@ class Table:
     """
 
     def __init__(self, path: StrPath) -> None:
-        self.path, self._text = path, read_text(path)
-        try:
-            self._separator = max(SEPARATORS, key=self._regularity)
-            self._header_row = self._find_header()
-            cells = self._read_cells()
-        except csv.Error as error:
-            cause = f"{error}; is a quotation mark left open?"
-            raise FormatError.at(path, self._unreadable_line(), cause) from None
-        filled = cells != 0
-        self._rows = np.flatnonzero(filled.any(axis=1))[1:]  # counted from the header
-        if not self._rows.size:
+        self.path, text = path, read_text(path)
+        separator = max(SEPARATORS, key=lambda s: _regularity(text[:_SNIFFED_LETTERS], s))
+        self._words, codes, rows = split(text, separator)
+        if not len(rows):
+            raise self.error(None, "the file is empty")
+        rows = rows[_find_header(codes, rows) :]
+        if len(rows) == 1:
             raise self.error(None, "the table has no rows below its header")
-        columns = np.flatnonzero(filled.any(axis=0))
-        self.names = [self._words[code] for code in cells[0, columns]]
-        self._columns = {n: cells[self._rows, c] for n, c in zip(self.names, columns, strict=True)}
-        self._check_header(columns.tolist(), cells[0, columns])
+        self._lines = rows[1:, 3].copy()
+        self._columns: dict[str, Ints] = {}
+        for position, column in enumerate(self._rectangle(codes, rows), 1):
+            name = self._words[column[0]]
+            if name and name not in self._columns:
+                self._columns[name] = column[1:]
+            elif column.any():
+                fault = f"repeats the name {name!r}" if name else "has no name"
+                raise FormatError.at(path, rows[0, 3], f"column {position} of the header {fault}")
+        self.names = list(self._columns)
+        self._refuse_second_header()
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._lines)
 
     def find(self, name: str) -> str | None:
         """The column of that name, in any letter case if none matches exactly."""
@@ -89,7 +87,7 @@ class Table:
         are missing values, and two spellings of one label (Yes and yes, 1 and 1.0) are an error.
         """
         codes, marks = self._columns[name], {""} if exact_labels else MISSING_MARKS
-        used = [c for c in self._distinct(codes) if self._words[c].casefold() not in marks]
+        used = [c for c in _distinct(codes) if self._words[c].casefold() not in marks]
         used.sort(key=lambda code: _meaning(self._words[code]))
         words = [self._words[code] for code in used]
         for code, word, previous in zip(used[1:], words[1:], words, strict=False):
@@ -101,7 +99,7 @@ class Table:
                 raise self._cell_error(name, code, "spans lines; is a quotation mark left open?")
         indices = np.full(len(self._words), MISSING, np.int32)
         indices[used] = np.arange(len(used))
-        states = indices[codes]
+        states = indices.take(codes)
         if not allow_missing and states.min() == MISSING:
             raise self._cell_error(name, codes[states.argmin()], "is a missing value")
         are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in words)
@@ -110,7 +108,7 @@ class Table:
     def numbers(self, name: str, *, whole: bool = False) -> Floats:
         """A column of non-negative numbers, such as 0.125, 0,125, 12.5% or 1/8."""
         codes = self._columns[name]
-        used = self._distinct(codes)
+        used = _distinct(codes)
         for mark in ",." if whole else ",":
             marked = [code for code in used if mark in self._words[code]]
             if marked and all(_THOUSANDS.fullmatch(self._words[code]) for code in marked):
@@ -122,11 +120,11 @@ class Table:
         if wrong.any():
             cause = f"is not {'a whole' if whole else 'a'} number of 0 or more"
             raise self._cell_error(name, codes[wrong[codes].argmax()], cause)
-        return values.take(codes)
+        return np.asarray(values[codes])
 
     def line(self, row: int) -> int:
-        """The line of the file on which a row ends."""
-        return self._line(int(self._rows[row]))
+        """The line of the file on which a row starts."""
+        return int(self._lines[row])
 
     def error(self, row: int | None, cause: str) -> FormatError:
         """The error for a row, or for the table as a whole."""
@@ -137,86 +135,49 @@ class Table:
         row = int((self._columns[name] == code).argmax())
         return self.error(row, f"{cell} in column {name!r} {cause}")
 
-    def _distinct(self, codes: Ints) -> list[int]:
-        return np.flatnonzero(np.bincount(codes)).tolist()
+    def _rectangle(self, codes: Ints, rows: Longs) -> Ints:
+        """(columns, rows) codes. Rows may differ in length only by empty cells."""
+        starts, widths, extents, lines = rows.T
+        width = widths[0]
+        if (widths == width).all():
+            return np.ascontiguousarray(codes[starts[0] :].reshape(-1, width).T)
+        if (misfits := (extents > width) | (widths < extents[0])).any():
+            row = misfits.argmax()
+            cells = [self._words[code] for code in codes[starts[row] :][: widths[row]]]
+            cause = f"the header has {width} cells, and this row has {len(cells)}: {brief(cells)}"
+            raise FormatError.at(self.path, lines[row], cause)
+        columns = range(extents.max())
+        return np.array([codes.take(starts + c, mode="clip") * (c < widths) for c in columns])
 
-    def _reader(self, separator: str, size: int | None = None) -> Any:
-        lines = io.StringIO(self._text[:size], newline="")
-        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-    def _first_rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        rows = enumerate(self._reader(separator, csv.field_size_limit()))
-        return islice(((i, row) for i, row in rows if _filled(row)), _ROWS_TO_SNIFF)
-
-    def _regularity(self, separator: str) -> tuple[bool, bool, int]:
-        widths = [len(row) for _, row in self._first_rows(separator)]
-        width = max(multimode(widths), default=0)
-        return width > 1, separator != " ", widths.count(width)
-
-    def _find_header(self) -> int:
-        """The first row that is as full as most rows are, but for one forgotten name."""
-        rows = list(self._first_rows(self._separator))
-        if not rows:
-            raise FormatError.at(self.path, None, "the file is empty")
-        usual = max(multimode(_filled(row) for _, row in rows))
-        fewest = max(usual - 1, min(usual, 2))
-        return next(i for i, row in rows if len(row) >= usual and _filled(row) >= fewest)
-
-    def _read_cells(self) -> Ints:
-        """The header and the rows below it, as indices into `_words`, where 0 is the empty one."""
-        rows: Iterator[list[str]] = islice(self._reader(self._separator), self._header_row, None)
-        header = next(rows)
-        width, batches, done = len(header), [], 0
-        spellings: dict[str, int] = defaultdict(count().__next__)
-        rows = chain([header], rows)
-        while batch := list(islice(rows, _ROWS_PER_BATCH)):
-            if set(map(len, batch)) != {width}:
-                batch = [self._fitted(row, header, done + i) for i, row in enumerate(batch)]
-            cells = map(spellings.__getitem__, chain.from_iterable(batch))
-            batches.append(np.fromiter(cells, np.int32, len(batch) * width))
-            done += len(batch)
-        words: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
-        stripped = np.array([words[spelling.strip()] for spelling in spellings], np.int32)
-        self._words = list(words)
-        return stripped[np.concatenate(batches)].reshape(done, width)
-
-    def _fitted(self, row: list[str], header: Sequence[str], number: int) -> list[str]:
-        width = len(header)
-        if _filled(row[width:]) or (_filled(header[len(row) :]) and _filled(row)):
-            cause = f"the header has {width} cells, and this row has {len(row)}: {brief(row)}"
-            raise FormatError.at(self.path, self._line(number), cause)
-        return row[:width] + [""] * (width - len(row))
-
-    def _check_header(self, positions: list[int], header: Ints) -> None:
-        for index, name in enumerate(self.names):
-            if not name or self.names.index(name) < index:
-                fault = f"repeats the name {name!r}" if name else "has no name"
-                cause = f"column {positions[index] + 1} of the header {fault}"
-                raise FormatError.at(self.path, self._line(0), cause)
-        echoes = [cells == code for cells, code in zip(self._columns.values(), header, strict=True)]
-        if echoes[0].any() and all(np.array_equal(echo, echoes[0]) for echo in echoes):
-            raise self.error(int(echoes[0].argmax()), "the header is repeated")
-
-    def _line(self, rows_below_header: int) -> int:
-        reader = self._reader(self._separator)
-        next(islice(reader, self._header_row + rows_below_header, None))
-        return int(reader.line_num)
-
-    def _unreadable_line(self) -> int:
-        reader, line = self._reader(self._separator), 0
-        try:
-            for _ in reader:
-                line = reader.line_num
-        except csv.Error:
-            pass
-        return line + 1
+    def _refuse_second_header(self) -> None:
+        echoes = (cells == self._words.index(name) for name, cells in self._columns.items())
+        first = next(echoes)
+        if first.any() and all(np.array_equal(echo, first) for echo in echoes):
+            raise self.error(int(first.argmax()), "the header is repeated")
 
 
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+def _regularity(text: str, separator: str) -> tuple[bool, bool, int]:
+    """Greatest for the separator that cuts most rows into the same number of cells."""
+    width, rows = _mode(split(text, separator)[2][:_SNIFFED_ROWS, 1])
+    return width > 1, separator != " ", rows
 
 
-def _filled(cells: Iterable[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+def _find_header(codes: Ints, rows: Longs) -> int:
+    """The first row that is as full as most rows are, but for one forgotten name."""
+    starts, widths = rows[:_SNIFFED_ROWS, :2].T
+    filled = np.add.reduceat(codes[: starts[-1] + widths[-1]] > 0, starts)
+    usual, _ = _mode(filled)
+    return int(((widths >= usual) & (filled >= max(usual - 1, min(usual, 2)))).argmax())
+
+
+def _mode(values: Longs) -> tuple[int, int]:
+    """The commonest value, or the largest of several, and how often it occurs."""
+    counts = np.bincount(values, minlength=1)
+    return int(np.flatnonzero(counts == counts.max())[-1]), int(counts.max())
+
+
+def _distinct(codes: Ints) -> list[int]:
+    return np.flatnonzero(np.bincount(codes)).tolist()
 
 
 def _meaning(word: str) -> tuple[int, Any]:

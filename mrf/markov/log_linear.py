@@ -11,15 +11,14 @@ import math
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Ints, starts_of
+from mrf.engine.factors import Floats, Longs, starts_of
 from mrf.errors import IntractableError
 from mrf.markov.joint import Joint
 from mrf.markov.structure import Structure
 from mrf.markov.verdicts import Verdict, Witness, event, told_apart
 from mrf.model.factor import log_sum
 
-MOST_PROJECTIONS = 2**26  # cells times maximal cliques
-_OUT_OF_ITERATIONS = 7  # a status of SciPy's lsqr
+MOST_PROJECTIONS = 2**25  # cells times maximal cliques
 
 
 def fit_support(joint: Joint, structure: Structure) -> tuple[Verdict, list[Floats]]:
@@ -27,21 +26,20 @@ def fit_support(joint: Joint, structure: Structure) -> tuple[Verdict, list[Float
     cliques, logs = structure.cliques(), joint.logs.ravel()
     shapes = [[joint.logs.shape[axis] for axis in clique] for clique in cliques]
     starts = starts_of(np.array([math.prod(shape) for shape in shapes]))
-    entries = _projections(joint.logs.shape, cliques) + starts[:-1].astype(np.int32)
+    entries = _projections(joint.logs.shape, cliques) + starts[:-1, None]
     possible = logs > -np.inf
-    support = entries[possible]
+    support = entries.compress(possible, axis=1)
     uses = np.bincount(support.ravel(), minlength=starts[-1])
 
-    zeros = np.flatnonzero(~possible)
-    unexplained = zeros[(uses > 0)[entries[zeros]].all(axis=1)]
-    if unexplained.size:
-        cell = int(unexplained[0])
-        smallest = min(float(log_sum(logs[column == column[cell]], None)) for column in entries.T)
+    unexplained = (uses > 0)[entries].all(axis=0) & ~possible
+    if unexplained.any():
+        cell = int(unexplained.argmax())
+        smallest = min(float(log_sum(logs[row == row[cell]], None)) for row in entries)
         reason = "no clique rules it out: each clique's part of it has probability at least"
         return Verdict(1.0, _witness(joint, structure, cell, smallest, reason)), []
 
     potentials = _least_squares(support, uses, logs[possible])
-    fitted = potentials[support].sum(axis=1)
+    fitted = potentials[support].sum(axis=0)
     gaps = np.abs(fitted - logs[possible])
     deviation = -math.expm1(-gaps.max())
     if deviation > joint.tolerance:
@@ -52,44 +50,54 @@ def fit_support(joint: Joint, structure: Structure) -> tuple[Verdict, list[Float
     return Verdict(deviation), list(map(np.reshape, np.split(potentials, starts[1:-1]), shapes))
 
 
-def _projections(shape: tuple[int, ...], cliques: list[list[int]]) -> Ints:
-    """(cells, cliques): the entry of each clique's table that each cell projects onto."""
+def _projections(shape: tuple[int, ...], cliques: list[list[int]]) -> Longs:
+    """(cliques, cells): the entry of each clique's table that each cell projects onto."""
     if math.prod(shape) * len(cliques) > MOST_PROJECTIONS:
         raise IntractableError(
             f"this table has zeros and {math.prod(shape):,} cells, and the graph has "
             f"{len(cliques)} maximal cliques; the limit on their product is {MOST_PROJECTIONS:,}"
         )
-    entries = np.zeros((1, len(cliques)), np.int32)
-    strides = np.ones(len(cliques), np.int32)
+    strides = np.zeros((len(shape), len(cliques), 1, 1), np.int64)
+    for index, clique in enumerate(cliques):
+        stride = 1
+        for axis in reversed(clique):
+            strides[axis, index] = stride
+            stride *= shape[axis]
+    entries = np.zeros((len(cliques), 1), np.int64)
     for axis in reversed(range(len(shape))):
-        holds = np.array([axis in clique for clique in cliques])
-        steps = np.arange(shape[axis], dtype=np.int32)[:, None, None] * (strides * holds)
-        entries = (steps + entries).reshape(-1, len(cliques))
-        strides[holds] *= shape[axis]
+        steps = strides[axis] * np.arange(shape[axis])[:, None]
+        entries = (steps + entries[:, None]).reshape(len(cliques), -1)
     return entries
 
 
-def _least_squares(support: Ints, uses: np.ndarray, logs: Floats) -> Floats:
-    """The x for which x[support].sum(axis=1) is closest to `logs`, to full precision."""
-    from scipy.sparse import csr_array  # takes 0.2 s, and a positive table never needs it
-    from scipy.sparse.linalg import lsqr
+def _least_squares(support: Longs, uses: Longs, logs: Floats) -> Floats:
+    """The x for which x[support].sum(axis=0) is closest to `logs`, by conjugate gradients.
 
-    scales = 1 / np.sqrt(np.maximum(uses, 1))  # unit columns converge several times faster
-    columns = support.ravel()
-    row_starts = np.arange(0, columns.size + 1, support.shape[1], dtype=np.int32)
-    matrix = csr_array((scales[columns], columns, row_starts), shape=(len(logs), len(uses)))
-    solution, status, *_ = lsqr(
-        matrix, logs, atol=1e-15, btol=1e-15, conlim=0, iter_lim=1000 + 20 * len(uses)
-    )
-    if status == _OUT_OF_ITERATIONS:
-        raise IntractableError("the linear system for the potentials is too ill-conditioned")
-    return np.asarray(solution * scales)
+    It ends only when the residual is mere rounding, which proves (b), or is orthogonal to every
+    clique function, so that no other x does better. SciPy's lsqr takes longer to import than this
+    takes to run.
+    """
+    solution, direction, residual = np.zeros(len(uses)), np.zeros(len(uses)), logs.copy()
+    rounding, scales, slope = 1e-28 * (logs @ logs), 1 / np.maximum(uses, 1), np.inf
+    for _ in range(1000 + 20 * len(uses)):
+        gradient = np.bincount(support.ravel(), np.tile(residual, len(support)), len(uses))
+        descent = scales * gradient
+        previous, slope, error = slope, descent @ gradient, residual @ residual
+        if error <= rounding or slope <= 1e-20 * error:
+            return solution
+        direction = descent + slope / previous * direction
+        change = direction[support].sum(axis=0)
+        step = slope / (change @ change)
+        solution += step * direction
+        residual -= step * change
+    raise IntractableError("the linear system for the potentials is too ill-conditioned")
 
 
 def _witness(joint: Joint, structure: Structure, cell: int, other: float, reason: str) -> Witness:
     """Sets a cell's weight against another log weight, both as probabilities given its context."""
     states, nodes = np.unravel_index(cell, joint.logs.shape), len(structure.neighbours)
-    log_total = float(log_sum(joint.logs[(..., *map(int, states[nodes:]))], None))
+    contexts = math.prod(joint.logs.shape[nodes:])
+    log_total = float(log_sum(joint.logs.ravel()[cell % contexts :: contexts], None))
     sides = float(joint.logs[states]) - log_total, other - log_total
     free = joint.assignment(states, range(nodes))
     given = joint.assignment(states, range(nodes, len(states)))

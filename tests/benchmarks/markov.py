@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import networkx as nx
@@ -37,29 +39,51 @@ def graphs(size):
 
 
 def holds_in_numpy(p, statement):
+    others = set(range(p.ndim)).difference(statement.a, statement.b, statement.given)
+    p = p.sum(tuple(others), keepdims=True) if others else p
     with_a, with_b = p.sum(statement.b, keepdims=True), p.sum(statement.a, keepdims=True)
     joint = p * with_a.sum(statement.a, keepdims=True)
-    return bool((np.abs(joint - with_a * with_b) <= 1e-9 * joint).all())
+    return (np.abs(joint - with_a * with_b) <= 1e-9 * joint).all()
 
 
-def compare(size, zeros, list_statements):
-    """NumPy is timed on one property with its statements ready, and `check` on all four."""
-    header("variables", "graph", "statements", "NumPy, s", "check, s", "ratio")
+def all_hold_in_numpy(p, statements):
+    return all(holds_in_numpy(p, statement) for statement in statements)
+
+
+def compare(size, zeros, *baselines):
+    """NumPy tests one property, and `check` all four. A baseline is a name and its statements."""
+    header("variables", "graph", "NumPy tests", "statements", "NumPy, s", "check, s", "ratio")
     for name, graph in graphs(size):
-        p, statements = table_of(random_field(graph, zeros)), list_statements(graph)
-        theirs, held = best_time(lambda p=p, s=statements: [holds_in_numpy(p, one) for one in s])
-        ours, report = best_time(lambda p=p, graph=graph: markov.check(p, graph), 20, 1.0)
-        assert all(held)
+        p = table_of(random_field(graph, zeros))
+        ours, report = best_time(partial(markov.check, p, graph), 50, 1.0)
         assert report
-        row(size, name, len(statements), theirs, ours, theirs / ours)
+        for baseline, list_statements in baselines:
+            statements = list(list_statements(graph))
+            theirs, holds = best_time(partial(all_hold_in_numpy, p, statements))
+            assert holds
+            row(size, name, baseline, len(statements), theirs, ours, theirs / ours)
+
+
+def every_separation(graph):
+    """All (A, B, S) in which S separates A from B, each once."""
+    for roles in product(range(4), repeat=len(graph)):
+        a, b, given = (tuple(n for n in graph if roles[n] == role) for role in range(3))
+        if a and a < b:
+            reached = list(a)
+            for node in reached:
+                reached += [n for n in graph.adj[node] if n not in given and n not in reached]
+            if set(reached).isdisjoint(b):
+                yield markov.Independence(a, b, given)
 
 
 def positive():
-    compare(20, False, markov.pairwise_statements)
+    compare(20, False, ("pairs", markov.pairwise_statements))
 
 
 def zeros():
-    compare(9, True, markov.global_statements)
+    compare(
+        9, True, ("every separation", every_separation), ("components", markov.global_statements)
+    )
 
 
 def large():

@@ -1,9 +1,12 @@
+import csv
 import gzip
+import io
 
 import numpy as np
 import pytest
 
 from mrf import FormatError
+from mrf.io.cells import split
 from mrf.io.observations import read_observations
 from mrf.io.tables import MISSING, Table
 
@@ -115,3 +118,14 @@ def test_many_compressed_rows(tmp_path):
     data = read_observations(tmp_path / "t.csv.gz", "a-b-c")
     for labels, states, column in zip(data.labels.values(), data.states.T, rows.T, strict=True):
         assert np.array_equal(np.array(labels)[states], column)
+
+
+def test_cells_are_split_as_the_csv_module_writes_them():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        cells = (rng.choice(list('ab,"\n\ré '), rng.integers(6)) for _ in range(12))
+        rows = np.reshape(["".join(cell) for cell in cells], (4, 3)).tolist()
+        csv.writer(text := io.StringIO()).writerows(rows)
+        words, codes, _ = split(text.getvalue(), ",")
+        expected = [cell.strip() for row in rows if "".join(row).strip() for cell in row]
+        assert [words[code] for code in codes] == expected

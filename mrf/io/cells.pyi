@@ -1,0 +1,3 @@
+from mrf.engine.factors import Ints, Longs
+
+def split(text: str, separator: str) -> tuple[list[str], Ints, Longs]: ...
