@@ -9,7 +9,7 @@ from libc.math cimport expm1, fabs
 from libc.stdint cimport int32_t, int64_t
 
 from mrf.engine.buffers cimport doubles, ints
-from mrf.engine.semiring cimport LogSum, SumProduct, fill, larger, plus, times, zero
+from mrf.engine.semiring cimport LogSum, SumProduct, fill, larger, plus, smaller, times, zero
 
 import numpy as np
 
@@ -86,8 +86,11 @@ cdef Worst find_worst(
     cdef int64_t done = 0, lane
     while done < c.count:
         lanes = Offsets(c.values + done, min(<int64_t>MOST_LANES, c.count - done))
-        sum_margins(ring, table, a, b, lanes, sums)
-        compare(ring, table, a, b, lanes, sums, gaps)
+        if Sum is SumProduct and a.count == 2 and b.count == 2:
+            compare_binary(table, a.values[1], b.values[1], lanes, gaps)
+        else:
+            sum_margins(ring, table, a, b, lanes, sums)
+            compare(ring, table, a, b, lanes, sums, gaps)
         for lane in range(lanes.count):
             if gaps[lane] > worst.gap:
                 worst = Worst(gaps[lane], lanes.values[lane])
@@ -130,6 +133,26 @@ cdef inline void compare(
                 joint = times(ring, cells[lane], totals[lane])
                 product = times(ring, sums[i * width + lane], b_sums[j * width + lane])
                 gaps[lane] = larger(gap(ring, joint, product), gaps[lane])
+
+
+cdef inline void compare_binary(
+    const double* table, int32_t a, int32_t b, Offsets lanes, double* gaps
+) noexcept nogil:
+    """In all four cells of a 2 x 2 table, the two sides differ by its determinant."""
+    cdef double[4][MOST_LANES] spare
+    cdef const double* p00 = gather(table, lanes, spare[0])
+    cdef const double* p01 = gather(table + b, lanes, spare[1])
+    cdef const double* p10 = gather(table + a, lanes, spare[2])
+    cdef const double* p11 = gather(table + a + b, lanes, spare[3])
+    cdef double total, determinant, on, off
+    cdef int64_t lane
+    for lane in range(lanes.count):
+        total = (p00[lane] + p01[lane]) + (p10[lane] + p11[lane])
+        determinant = p00[lane] * p11[lane] - p01[lane] * p10[lane]
+        # The larger side of the smaller cell, on the diagonal and off it.
+        on = smaller(p00[lane], p11[lane]) * total + larger(-determinant, 0)
+        off = smaller(p01[lane], p10[lane]) * total + larger(determinant, 0)
+        gaps[lane] = fabs(determinant) / smaller(on, off)
 
 
 cdef inline double gap(Sum* ring, double x, double y) noexcept nogil:

@@ -11,7 +11,7 @@ import numpy as np
 from mrf.engine.factors import Ints
 from mrf.files import StrPath
 from mrf.io.edge_lists import read_graph
-from mrf.io.tables import MISSING, Table
+from mrf.io.tables import Table
 from mrf.model.variables import brief
 
 if TYPE_CHECKING:
@@ -65,14 +65,4 @@ def read_observations(
     }
     labels = {name: its_labels for name, (its_labels, _) in columns.items()}
     states = np.stack([its_states for _, its_states in columns.values()]).T
-    observations = Observations(table, network, labels, states, weight_column)
-    _refuse_total(observations)
-    return observations
-
-
-def _refuse_total(observations: Observations) -> None:
-    """A last row of totals would pass for a state of its own."""
-    for labels, states in zip(observations.labels.values(), observations.states.T, strict=True):
-        label = "" if states[-1] == MISSING else str(labels[states[-1]])
-        if label.casefold() in ("total", "grand total", "sum") and states[-1] not in states[:-1]:
-            raise observations.table.error(len(states) - 1, "this is a row of totals; remove it")
+    return Observations(table, network, labels, states, weight_column)

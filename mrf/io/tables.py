@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from fractions import Fraction
 from typing import Any
 
@@ -15,9 +16,11 @@ from mrf.io.cells import split
 from mrf.model.variables import brief
 
 MISSING = -1
-MISSING_MARKS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+MISSING_MARKS = frozenset({"", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ERRORS})
 SEPARATORS = "\t;|, "  # a tie goes to the one that is least likely to stand inside a cell
 _SNIFFED_ROWS, _SNIFFED_LETTERS = 200, 2**16
+_TOTALS = ("total", "totals", "grand total", "sum")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -61,7 +64,7 @@ class Table:
                 fault = f"repeats the name {name!r}" if name else "has no name"
                 raise FormatError.at(path, rows[0, 3], f"column {position} of the header {fault}")
         self.names = list(self._columns)
-        self._refuse_second_header()
+        self._refuse_other_rows()
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -84,19 +87,17 @@ class Table:
         """A column's sorted labels, and each row's index among them, or MISSING.
 
         The labels are integers if all are written as such. Unless `exact_labels`, marks such as NA
-        are missing values, and two spellings of one label (Yes and yes, 1 and 1.0) are an error.
+        are missing values, and likely slips (Yes beside yes, 1.0 beside 1) are an error.
         """
         codes, marks = self._columns[name], {""} if exact_labels else MISSING_MARKS
         used = [c for c in _distinct(codes) if self._words[c].casefold() not in marks]
         used.sort(key=lambda code: _meaning(self._words[code]))
         words = [self._words[code] for code in used]
-        for code, word, previous in zip(used[1:], words[1:], words, strict=False):
-            if not exact_labels and _meaning(word) == _meaning(previous):
-                cause = f"is also spelled {previous!r}; use one spelling, or ask for exact labels"
-                raise self._cell_error(name, code, cause)
         for code, word in zip(used, words, strict=True):
             if "\n" in word or "\r" in word:
                 raise self._cell_error(name, code, "spans lines; is a quotation mark left open?")
+        if not exact_labels:
+            self._refuse_slips(name, used)
         indices = np.full(len(self._words), MISSING, np.int32)
         indices[used] = np.arange(len(used))
         states = indices.take(codes)
@@ -135,6 +136,22 @@ class Table:
         row = int((self._columns[name] == code).argmax())
         return self.error(row, f"{cell} in column {name!r} {cause}")
 
+    def _refuse_slips(self, name: str, labels: list[int]) -> None:
+        """Two spellings of one label, or one cell of text among numbers that repeat."""
+        meanings = [_meaning(self._words[code]) for code in labels]
+        advice = "correct it, or ask for exact labels"
+        for index in range(1, len(labels)):
+            if meanings[index] == meanings[index - 1]:
+                other = self._words[labels[index - 1]]
+                raise self._cell_error(name, labels[index], f"is also spelled {other!r}; {advice}")
+        has_one_text = len(labels) > 2 and sum(is_text for is_text, _ in meanings) == 1
+        if (
+            has_one_text
+            and len(self) > len(labels)
+            and (self._columns[name] == labels[-1]).sum() == 1
+        ):
+            raise self._cell_error(name, labels[-1], f"is its only text among numbers; {advice}")
+
     def _rectangle(self, codes: Ints, rows: Longs) -> Ints:
         """(columns, rows) codes. Rows may differ in length only by empty cells."""
         starts, widths, extents, lines = rows.T
@@ -149,7 +166,11 @@ class Table:
         columns = range(extents.max())
         return np.array([codes.take(starts + c, mode="clip") * (c < widths) for c in columns])
 
-    def _refuse_second_header(self) -> None:
+    def _refuse_other_rows(self) -> None:
+        """A row of totals or a second header would pass for one more observation."""
+        for cells in self._columns.values():
+            if self._words[cells[-1]].casefold() in _TOTALS and cells[-1] not in cells[:-1]:
+                raise self.error(len(self) - 1, "this is a row of totals; remove it")
         echoes = (cells == self._words.index(name) for name, cells in self._columns.items())
         first = next(echoes)
         if first.any() and all(np.array_equal(echo, first) for echo in echoes):
@@ -180,11 +201,12 @@ def _distinct(codes: Ints) -> list[int]:
     return np.flatnonzero(np.bincount(codes)).tolist()
 
 
-def _meaning(word: str) -> tuple[int, Any]:
-    """What two spellings of one label share. Numbers sort first, by value."""
+def _meaning(word: str) -> tuple[bool, Any]:
+    """Whether a label is text, and what all its spellings share. Numbers sort first, by value."""
+    word = unicodedata.normalize("NFKC", word)
     if re.fullmatch(r"[-+]?[0-9]{1,30}([.,][0-9]{0,30})?", word):
-        return 0, Fraction(word.replace(",", "."))
-    return 1, " ".join(word.casefold().split())
+        return False, Fraction(word.replace(",", "."))
+    return True, " ".join(word.casefold().split())
 
 
 def _number(word: str) -> float:

@@ -43,6 +43,7 @@ def markov_blanket(graph: Graph, nodes: Any) -> set[Any]:
 def cliques(graph: Graph) -> list[tuple[Any, ...]]:
     """Every non-empty set of nodes that are all joined to each other, smallest first."""
     network = as_graph(graph)
+    _check_count(2 ** max(map(len, maximal_cliques(network)), default=0) - 1)
     return sorted(_ordered(network, nx.enumerate_all_cliques(network)), key=len)
 
 
@@ -97,10 +98,14 @@ def _listable(graph: Graph, kind: str) -> Structure:
     return Structure.of(network)
 
 
+def _check_count(found: int) -> None:
+    if found > MOST_CLIQUES:
+        raise IntractableError(f"the graph has more than {MOST_CLIQUES:,} cliques")
+
+
 def _ordered(network: nx.Graph[Any], found: Iterable[list[Any]]) -> list[tuple[Any, ...]]:
     listed = list(islice(found, MOST_CLIQUES + 1))
-    if len(listed) > MOST_CLIQUES:
-        raise IntractableError(f"the graph has more than {MOST_CLIQUES:,} such cliques")
+    _check_count(len(listed))
     nodes = list(network)
     position = {node: index for index, node in enumerate(nodes)}
     rows = sorted(sorted(map(position.__getitem__, clique)) for clique in listed)

@@ -78,11 +78,11 @@ def _least_squares(support: Longs, uses: Longs, logs: Floats) -> Floats:
     takes to run.
     """
     solution, direction, residual = np.zeros(len(uses)), np.zeros(len(uses)), logs.copy()
-    rounding, scales, slope = 1e-28 * (logs @ logs), 1 / np.maximum(uses, 1), np.inf
+    rounding, scales, slope = 1e-31 * (logs @ logs), 1 / np.maximum(uses, 1), np.inf
     for _ in range(1000 + 20 * len(uses)):
         gradient = np.bincount(support.ravel(), np.tile(residual, len(support)), len(uses))
         descent = scales * gradient
-        previous, slope, error = slope, descent @ gradient, residual @ residual
+        previous, slope, error = slope, float(descent @ gradient), residual @ residual
         if error <= rounding or slope <= 1e-20 * error:
             return solution
         direction = descent + slope / previous * direction

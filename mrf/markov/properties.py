@@ -109,12 +109,16 @@ def markov_properties(
     joint: Joint, structure: Structure, positive: bool
 ) -> tuple[Verdict, Verdict, Verdict]:
     """The pairwise, local and global verdicts. Each includes the weaker ones."""
-    if not positive:
-        check_size_with_zeros(joint, structure)
+    if positive:  # the pairs decide, and a pair that fails shows which local statement does
+        pairwise = joint.test(structure.pairwise())
+        suspect = pairwise.witness and pairwise.witness.statement
+        splits = [s for s in structure.local() if suspect and structure.named(s[0]) == suspect.a]
+        local = joint.test(splits) & pairwise
+        return pairwise, local, local
+    check_size_with_zeros(joint, structure)
     pairwise = joint.test(structure.pairwise())
-    local = pairwise if positive and pairwise else joint.test(structure.local()) & pairwise
-    global_ = local if positive else joint.test(structure.strongest_global()) & local
-    return pairwise, local, global_
+    local = joint.test(structure.local()) & pairwise
+    return pairwise, local, joint.test(structure.strongest_global()) & local
 
 
 def check_size_with_zeros(joint: Joint, structure: Structure) -> None:

@@ -132,7 +132,8 @@ class SampleReport(_Printable):
         conclusion = {
             "holds": "The graph holds: the data give no evidence against it.",
             "fails": "The graph fails.",
-            "too little data": "There is too little data to say whether the graph holds.",
+            "too little data": "There is too little data to say whether the graph holds; "
+            "testing pairs only needs the least.",
         }
         return rows, [
             *([f"... and {hidden:,} more."] if hidden > 0 else []),

@@ -91,7 +91,7 @@ class FactorizationError(ModelError):
 
 def event(assignment: Mapping[Any, Any], given: Mapping[Any, Any]) -> str:
     """A probability in the form P(a=0, b=1 | c=0)."""
-    sides = (", ".join(f"{n}={s}" for n, s in side.items()) for side in (assignment, given) if side)
+    sides = (", ".join(map(_equation, side.items())) for side in (assignment, given) if side)
     return f"P({' | '.join(sides)})"
 
 
@@ -104,6 +104,11 @@ def told_apart(log_left: float, log_right: float) -> tuple[str, str]:
         for log in (log_left, log_right)
     )
     return left, right
+
+
+def _equation(item: tuple[Any, Any]) -> str:
+    name, state = item
+    return f"X{name}={state}" if isinstance(name, int) else f"{name}={state}"
 
 
 def _set(names: tuple[Any, ...]) -> str:

@@ -88,7 +88,7 @@ def zeros():
 
 def large():
     header("variables", "zeros", "graph", "check, s", "memory, MB")
-    for size, has_zeros, edges in [(24, False, 48), (14, True, 28), (14, True, 75), (18, True, 36)]:
+    for size, has_zeros, edges in [(24, False, 48), (14, True, 28), (18, True, 36)]:
         graph = nx.gnm_random_graph(size, edges, seed=1)
         model = random_field(graph, has_zeros)
         seconds, (memory, report) = best_time(

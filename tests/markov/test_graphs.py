@@ -45,6 +45,8 @@ def test_listed_statements_are_separations(seed):
     assert all(markov.separated(graph, s.a, s.b, s.given) for s in statements)
 
 
-def test_too_many_statements_are_refused():
+def test_too_long_a_list_is_refused():
     with pytest.raises(mrf.IntractableError, match="up to 16 nodes"):
         markov.global_statements(nx.path_graph(40))
+    with pytest.raises(mrf.IntractableError, match="more than 1,000,000 cliques"):
+        markov.cliques(nx.complete_graph(100))

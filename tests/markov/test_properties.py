@@ -207,6 +207,8 @@ def test_independent_on_every_triple(seed):
         assert bool(verdict) == exactly_independent(p, *triple)
         if not verdict:
             assert_is_witness(verdict.witness, p)
+            smaller, larger = sorted([verdict.witness.left, verdict.witness.right])
+            assert verdict.deviation == pytest.approx(1 - smaller / larger)
 
 
 def test_sets_are_tested_jointly():
@@ -231,7 +233,7 @@ def test_a_dependence_in_a_rare_event_is_found(depth, with_zeros):
     assert report.pairwise.deviation == pytest.approx(1e-4 / 4, rel=1e-3)
 
 
-@pytest.mark.parametrize("scale", [1, 30, 1000])
+@pytest.mark.parametrize("scale", [1, 30, 1000, 100_000])
 @pytest.mark.parametrize("with_zeros", [False, True])
 def test_rounding_is_no_dependence_in_a_larger_model(scale, with_zeros):
     graph, rng = nx.grid_2d_graph(3, 4), np.random.default_rng(scale)
