@@ -12,8 +12,20 @@ from mrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
     from mrf import io as io
+    from mrf import markov as markov
+    from mrf.inference.auto import Auto as Auto
+    from mrf.inference.dual_ascent import DualAscent as DualAscent
     from mrf.inference.enumeration import Enumerate as Enumerate
     from mrf.inference.exact import Exact as Exact
+    from mrf.inference.expansion import Expansion as Expansion
+    from mrf.inference.gibbs import Gibbs as Gibbs
+    from mrf.inference.graph_cut import GraphCut as GraphCut
+    from mrf.inference.importance import ImportanceSampling as ImportanceSampling
+    from mrf.inference.local_search import LocalSearch as LocalSearch
+    from mrf.inference.loopy import LoopyBP as LoopyBP
+    from mrf.inference.loopy import TreeReweighted as TreeReweighted
+    from mrf.inference.mean_field import MeanField as MeanField
+    from mrf.inference.mini_bucket import MiniBucket as MiniBucket
     from mrf.inference.plans import Plan as Plan
     from mrf.inference.plans import plan as plan
     from mrf.inference.questions import infer as infer
@@ -39,8 +51,18 @@ __version__ = "0.1.0"
 # Everything but the errors loads when it is first used, so that `import mrf` is quick.
 _SUBPACKAGES = ["engine", "io", "learning", "linear_chain", "markov", "plot", "torch"]
 _NAMES_BY_MODULE = {
+    "inference.auto": ["Auto"],
+    "inference.dual_ascent": ["DualAscent"],
     "inference.enumeration": ["Enumerate"],
     "inference.exact": ["Exact"],
+    "inference.expansion": ["Expansion"],
+    "inference.gibbs": ["Gibbs"],
+    "inference.graph_cut": ["GraphCut"],
+    "inference.importance": ["ImportanceSampling"],
+    "inference.local_search": ["LocalSearch"],
+    "inference.loopy": ["LoopyBP", "TreeReweighted"],
+    "inference.mean_field": ["MeanField"],
+    "inference.mini_bucket": ["MiniBucket"],
     "inference.plans": ["Plan", "plan"],
     "inference.questions": [
         "infer",

@@ -68,7 +68,7 @@ cdef inline void pair_message(
         vector_times_matrix(ring, source, table.matrix, out)
     elif table.kind == POTTS and attracts and Semiring is not LogSum:
         potts_message(ring, table, source, out)
-    elif table.kind == LINEAR and band_of(table) == span_of(table):
+    elif table.kind == LINEAR and attracts and band_of(table) == span_of(table):
         linear_message(ring, table, source, out)
     elif Semiring is MaxPlus and table.kind == LINEAR and attracts:
         linear_message(ring, table, source, out)
@@ -134,18 +134,17 @@ cdef inline void linear_message(
 ) noexcept nogil:
     """Without the cap, each step of distance costs the same: one pass up and one down."""
     cdef int64_t c, rows = table.matrix.rows, columns = table.matrix.columns
-    cdef double step = -table.matrix.values[0], near = entry_at(ring, table, 0)
-    cdef double running = zero(ring)
+    cdef double step = -table.matrix.values[0], running = zero(ring)
     if Semiring is SumProduct:
-        step = fast_exp(smaller(step, 700))
+        step = fast_exp(step)
     for c in range(columns):
         running = times(ring, running, step)
         if c < rows:
-            running = plus(ring, running, times(ring, near, source[c]))
+            running = plus(ring, running, source[c])
         out[c] = running
     running = zero(ring)
     for c in range(rows - 1, 0, -1):
-        running = times(ring, plus(ring, running, times(ring, near, source[c])), step)
+        running = times(ring, plus(ring, running, source[c]), step)
         if c <= columns:
             out[c - 1] = plus(ring, out[c - 1], running)
 

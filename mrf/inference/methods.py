@@ -1,28 +1,53 @@
-"""The methods by name.
+"""The methods by name. Each one's module loads when it is first used.
 
 A method is a frozen dataclass of settings. It has a function for each question that it answers,
-named as the question is, which takes a `Query` first. `Exact` shows them all.
+named as the question is, which takes a `Query` first. `Exact` shows them all. An approximation
+answers `log_partition` with a `Posterior` and `sample` with `Draws`, which say how it ended.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import Field, is_dataclass
+from importlib import import_module
+from typing import Any, ClassVar, Protocol
 
 from mrf.errors import ModelError
-from mrf.inference.enumeration import Enumerate
-from mrf.inference.exact import Exact
 
-Method = Exact | Enumerate
 
-METHODS: dict[str, Method] = {"exact": Exact(), "enumerate": Enumerate()}
+class Method(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+
+METHODS = {  # name: (module, class)
+    "exact": ("exact", "Exact"),
+    "enumerate": ("enumeration", "Enumerate"),
+    "auto": ("auto", "Auto"),
+    "bp": ("loopy", "LoopyBP"),
+    "trw": ("loopy", "TreeReweighted"),
+    "mean_field": ("mean_field", "MeanField"),
+    "mini_bucket": ("mini_bucket", "MiniBucket"),
+    "importance": ("importance", "ImportanceSampling"),
+    "gibbs": ("gibbs", "Gibbs"),
+    "graph_cut": ("graph_cut", "GraphCut"),
+    "expansion": ("expansion", "Expansion"),
+    "dual": ("dual_ascent", "DualAscent"),
+    "local_search": ("local_search", "LocalSearch"),
+}
+
+
+def method_named(name: str) -> Method:
+    """A method with its default settings."""
+    module, kind = METHODS[name]
+    method: Method = getattr(import_module(f"mrf.inference.{module}"), kind)()
+    return method
 
 
 def answerer(method: str | Method, question: str) -> Callable[..., Any]:
     """The function by which a method, or the method of that name, answers a question."""
-    chosen = METHODS.get(method) if isinstance(method, str) else method
-    if not isinstance(chosen, Method) or not hasattr(chosen, question):
-        able = ", ".join(repr(name) for name, one in METHODS.items() if hasattr(one, question))
+    chosen = method_named(method) if isinstance(method, str) and method in METHODS else method
+    if isinstance(chosen, type) or not is_dataclass(chosen) or not hasattr(chosen, question):
+        able = ", ".join(repr(name) for name in METHODS if hasattr(method_named(name), question))
         raise ModelError(f"{method!r} is not a method for {question}; use one of {able}")
     function: Callable[..., Any] = getattr(chosen, question)
     return function

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -22,13 +24,18 @@ Seed = int | np.random.Generator | None
 
 
 class Query(NamedTuple):
-    """Soft evidence is among the factors. `fixed` has the observed states, and FREE elsewhere."""
+    """Soft evidence is among the factors. `fixed` has the observed states, and FREE elsewhere.
+
+    Iterative methods stop at the `deadline`, a reading of `time.monotonic`.
+    """
 
     variables: Variables
     factors: Factors
     fixed: Ints
     memory_limit: float = DEFAULT_MEMORY_LIMIT
     n_jobs: int | None = None
+    deadline: float = math.inf
+    seed: Seed = None
 
     @classmethod
     def of(
@@ -36,19 +43,41 @@ class Query(NamedTuple):
         model: FactorGraph,
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
         n_jobs: int | None = None,
+        time_limit: float | None = None,
+        seed: Seed = None,
     ) -> Query:
         """A model with no evidence yet. A variable with one state counts as observed."""
         if not isinstance(model, FactorGraph):
             raise ModelError(f"expected a FactorGraph, not {type(model).__name__}")
         if not (isinstance(memory_limit, int | Real) and memory_limit > 0):
             raise ModelError(f"memory_limit is a positive number of bytes, not {memory_limit!r}")
+        if not (time_limit is None or (isinstance(time_limit, int | Real) and time_limit > 0)):
+            raise ModelError(f"time_limit is a positive number of seconds, not {time_limit!r}")
+        deadline = math.inf if time_limit is None else time.monotonic() + time_limit
         variables, factors = model.snapshot()
         fixed = np.subtract(factors.cardinalities == 1, 1, dtype=np.int32)
-        return cls(variables, factors, fixed, memory_limit, n_jobs)
+        return cls(variables, factors, fixed, memory_limit, n_jobs, deadline, seed)
 
     @property
     def free(self) -> Flags:
         return np.equal(self.fixed, FREE)
+
+    @property
+    def time_left(self) -> float:
+        """The seconds until the deadline; infinite if there is none."""
+        return max(0.0, self.deadline - time.monotonic())
+
+    def hurried(self, share: float) -> Query:
+        """The same with only a share of the time that is left."""
+        return self._replace(deadline=time.monotonic() + share * self.time_left)
+
+    def generator(self) -> np.random.Generator:
+        try:
+            return np.random.default_rng(self.seed)
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"seed is an integer, 0 or more, or a NumPy generator, not {self.seed!r}"
+            ) from None
 
     def given(self, evidence: Assignment | None, likelihoods: Likelihoods | None = None) -> Query:
         """The same with hard and soft evidence added."""
@@ -70,7 +99,7 @@ class Query(NamedTuple):
         return scope, logs
 
 
-def checked_count(name: str, count: int) -> int:
-    if not isinstance(count, Integral) or count < 0:
-        raise ModelError(f"{name} must be an integer, 0 or more, not {count!r}")
+def checked_count(name: str, count: int, least: int = 0) -> int:
+    if not isinstance(count, Integral) or count < least:
+        raise ModelError(f"{name} must be an integer, {least} or more, not {count!r}")
     return int(count)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack, cast
 
-import numpy as np
-
 from mrf.engine.factors import Ints
+from mrf.errors import ConvergenceWarning
 from mrf.inference.methods import Method, answerer
 from mrf.inference.query import Likelihoods, Query, Seed, checked_count
-from mrf.inference.results import Posterior, Solution
+from mrf.inference.results import Draws, Posterior, Solution
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Assignment
 
@@ -22,6 +22,8 @@ class Options(TypedDict, total=False):
     method: str | Method
     memory_limit: float
     n_jobs: int | None
+    time_limit: float | None
+    seed: Seed
 
 
 def infer(
@@ -37,10 +39,23 @@ def infer(
     likelihoods : dict, optional
         Soft evidence: a weight for each state of some variables.
     method : str or method object, default "exact"
+        "exact", "enumerate", "auto", "bp", "trw", "mean_field", "mini_bucket", "importance" or
+        "gibbs"; or an object with settings, such as `LoopyBP(damping=0.8)`. `most_probable` also
+        takes "graph_cut", "expansion", "dual" and "local_search".
     memory_limit : int, default 4 GiB
         The bytes that the method may use.
     n_jobs : int, optional
         The number of threads; by default, one for each core that the process may use.
+    time_limit : float, optional
+        The seconds after which "auto" and the iterative methods return what they have. The exact
+        methods run to the end.
+    seed : int or numpy.random.Generator, optional
+        For the methods that draw at random. With a seed and no time limit, a call repeats exactly.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the method stopped before it converged.
 
     Raises
     ------
@@ -66,7 +81,15 @@ def log_partition(
 
     It takes one pass and keeps few messages, so it fits in less memory than `infer`.
     """
-    return cast(float, _ask("log_partition", model, evidence, **options))
+    answer = _ask("log_partition", model, evidence, **options)
+    return answer.log_z if isinstance(answer, Posterior) else cast(float, answer)
+
+
+def partition_report(
+    model: FactorGraph, evidence: Assignment | None = None, **options: Unpack[Options]
+) -> float | Posterior:
+    """As `log_partition`, but an approximation comes as the posterior that says how good it is."""
+    return cast(float | Posterior, _ask("log_partition", model, evidence, **options))
 
 
 def most_probable(
@@ -99,16 +122,11 @@ def marginal_map(
 
 
 def sample(
-    model: FactorGraph,
-    count: int,
-    evidence: Assignment | None = None,
-    *,
-    seed: Seed = None,
-    **options: Unpack[Options],
+    model: FactorGraph, count: int, evidence: Assignment | None = None, **options: Unpack[Options]
 ) -> Ints:
     """Draws from the distribution given the evidence: (count, variables) state indices."""
-    count, rng = checked_count("count", count), np.random.default_rng(seed)
-    return cast(Ints, _ask("sample", model, evidence, count, rng, **options))
+    answer = _ask("sample", model, evidence, checked_count("count", count), **options)
+    return answer.states if isinstance(answer, Draws) else cast(Ints, answer)
 
 
 def _ask(
@@ -121,4 +139,10 @@ def _ask(
     **limits: Any,
 ) -> object:
     query = Query.of(model, **limits).given(evidence, likelihoods)
-    return answerer(method, question)(query, *arguments)
+    if question == "sample":
+        arguments += (query.generator(),)
+    answer = answerer(method, question)(query, *arguments)
+    if isinstance(answer, Posterior | Solution | Draws) and not answer.converged:
+        message = f"{answer.method} has not converged: {answer.convergence.doubt}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return answer

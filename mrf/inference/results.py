@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,6 +25,16 @@ class Details(Protocol):
     def entropy(self) -> float: ...
 
 
+class Convergence(NamedTuple):
+    """How an iterative or random method ended. A figure that it does not have is None."""
+
+    doubt: str | None = None  # why it has not converged
+    iterations: int | None = None
+    residual: float | None = None
+    r_hat: float | None = None
+    effective_sample_size: float | None = None
+
+
 class Posterior:
     """The distribution of a model's variables given the evidence.
 
@@ -34,8 +45,14 @@ class Posterior:
     method : str
         The name of the method that was used.
     exact, converged : bool
+        An approximation that has converged can still be far from the exact answer.
     log_z_bounds : (float, float)
         Proven lower and upper bounds on the true log Z; infinite where there is none.
+    iterations, residual : int, float or None
+        How long an iterative method ran, and the largest change that its last step called for.
+    r_hat, effective_sample_size : float or None
+        From samplers, for the worst state: the split R-hat, which is near 1 if the chains agree,
+        and the number of independent draws that would be as accurate.
     """
 
     def __init__(
@@ -47,12 +64,27 @@ class Posterior:
         method: str,
         *,
         exact: bool = True,
-        converged: bool = True,
-        log_z_bounds: tuple[float, float] = (-np.inf, np.inf),
+        convergence: Convergence | None = None,
     ) -> None:
-        self._variables, self._flat, self._details = variables, flat_marginals, details
-        self.log_z, self.method, self.exact, self.converged = log_z, method, exact, converged
-        self.log_z_bounds = (log_z, log_z) if exact else log_z_bounds
+        self._variables, self._details = variables, details
+        self.flat_marginals = flat_marginals  # all variables' end to end
+        self.log_z, self.method, self.exact = log_z, method, exact
+        self.log_z_bounds = (log_z, log_z) if exact else (-math.inf, math.inf)
+        self.convergence = convergence or Convergence()
+        doubt, self.iterations, self.residual, self.r_hat, self.effective_sample_size = (
+            self.convergence
+        )
+        self.converged = doubt is None
+
+    def bounded(self, lower: float = -math.inf, upper: float = math.inf) -> Posterior:
+        """Take in bounds that are proven up to rounding, and keep the estimate between them."""
+        if not self.exact:
+            self.log_z = max(min(self.log_z, upper), lower)
+            self.log_z_bounds = (
+                max(self.log_z_bounds[0], lower - _rounding_at(lower)),
+                min(self.log_z_bounds[1], upper + _rounding_at(upper)),
+            )
+        return self
 
     @property
     def variables(self) -> Sequence[Any]:
@@ -67,7 +99,7 @@ class Posterior:
         """One variable's distribution, or the joint of several with its axes in the order asked."""
         if len(names) == 1:
             index = self._variables.index(names[0])
-            return self._flat[self._starts[index] : self._starts[index + 1]].copy()
+            return self.flat_marginals[self._starts[index] : self._starts[index + 1]].copy()
         if not names:
             raise ModelError("marginal needs at least one variable; `marginals` has them all")
         return self._details.joint(self._variables.scope(names))
@@ -77,11 +109,11 @@ class Posterior:
         """Every variable's distribution: a read-only (variables, most states), padded with 0."""
         counts = self._variables.cardinalities
         shape = len(counts), int(counts.max(initial=0))
-        if shape[0] * shape[1] == self._flat.size:
-            padded = self._flat.reshape(shape)
+        if shape[0] * shape[1] == self.flat_marginals.size:
+            padded = self.flat_marginals.reshape(shape)
         else:
             padded = np.zeros(shape)
-            padded[np.arange(shape[1]) < counts[:, None]] = self._flat
+            padded[np.arange(shape[1]) < counts[:, None]] = self.flat_marginals
         padded.flags.writeable = False
         return padded
 
@@ -96,7 +128,8 @@ class Posterior:
 
     def __repr__(self) -> str:
         about = f"{len(self._variables)} variables, {self.method}"
-        return f"<Posterior: {about}, log Z = {self.log_z:.6g}>"
+        about += "" if self.converged else ", not converged"
+        return f"<Posterior: {about}, log Z {'=' if self.exact else '~'} {self.log_z:.6g}>"
 
 
 class Solution:
@@ -113,6 +146,8 @@ class Solution:
     upper_bound : float
         A proven bound on the best score.
     method : str
+    converged : bool
+        False if an iterative method ran out of iterations or time.
     """
 
     def __init__(
@@ -127,6 +162,11 @@ class Solution:
         self.log_score, self.method = log_score, method
         self.upper_bound = log_score if upper_bound is None else upper_bound
         self.optimal = self.upper_bound <= log_score
+        self.convergence = Convergence()
+
+    @property
+    def converged(self) -> bool:
+        return self.optimal or self.convergence.doubt is None
 
     @classmethod
     def scored(
@@ -151,9 +191,26 @@ class Solution:
         return f"<Solution {shown}: log score {self.log_score:.6g}>"
 
 
+class Draws(NamedTuple):
+    """The samples of an approximate method."""
+
+    states: Ints
+    method: str
+    convergence: Convergence
+
+    @property
+    def converged(self) -> bool:
+        return self.convergence.doubt is None
+
+
+def _rounding_at(log_weight: float) -> float:
+    """An allowance for the rounding errors in a long sum of logs."""
+    return 1e-11 * (100 + abs(log_weight)) if math.isfinite(log_weight) else 0.0
+
+
 def ranked(query: Query, assignments: list[Ints], method: str) -> list[Solution]:
     """The best assignments as solutions, best first, each bounded by the first."""
-    scores = tables.log_scores(query.factors, np.array(assignments)).tolist()
+    scores = tables.log_scores(query.factors, np.array(assignments, np.int32)).tolist()
     pairs = sorted(zip(scores, assignments, strict=True), key=lambda pair: -pair[0])
     return [Solution(query.variables, states, s, method, pairs[0][0]) for s, states in pairs]
 

@@ -1,0 +1,13 @@
+from typing import final
+
+from mrf.engine.adjacency import Adjacency
+from mrf.engine.factors import Factors, Floats
+
+@final
+class Ising:
+    variable_count: int
+    edge_count: int
+    @staticmethod
+    def of(
+        adjacency: Adjacency, factors: Factors, unary: Floats, shares: Floats | None = None
+    ) -> Ising | None: ...

@@ -1,0 +1,143 @@
+# build: avx2
+"""Coordinate ascent on E_q[log weight] + H(q) <= log Z, over products q of distributions."""
+
+cimport cython
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t
+
+from mrf.engine.adjacency cimport Adjacency, Link
+from mrf.engine.buffers cimport doubles
+from mrf.engine.factor_view cimport (
+    DENSE,
+    FactorView,
+    arity_of,
+    kind_of,
+    scope_of,
+    values_of,
+    view_factors,
+)
+from mrf.engine.rows cimport entry_count, mean_log, softmax
+from mrf.engine.semiring cimport MaxPlus, fill, larger, scale
+from mrf.engine.structured cimport PairTable, band_of, log_at, pair_table
+
+import numpy as np
+
+cdef double LEAST_CHANCE = 1e-300  # a product of positive chances must still meet a zero
+
+
+@cython.final
+cdef class Product:
+    """Updates `marginals` in place. They must give no weight to a zero, and then never will."""
+
+    cdef FactorView view
+    cdef Adjacency adjacency
+    cdef const double* unary
+    cdef double* marginals
+    cdef double* row
+    cdef tuple arrays
+
+    def __init__(self, Adjacency adjacency, factors, unary, marginals):
+        view_factors(&self.view, factors)
+        self.adjacency = adjacency
+        self.arrays = np.empty(adjacency.most_states), factors, unary, marginals
+        self.row, self.unary = doubles(self.arrays[0]), doubles(unary)
+        self.marginals = doubles(marginals)
+
+    def update(self, span):
+        """Give some variables in turn their best distribution. Returns the largest change."""
+        cdef int64_t variable, first = span[0], stop = span[1]
+        cdef double change = 0
+        with nogil:
+            for variable in range(first, stop):
+                change = larger(change, update_variable(self, variable))
+        return change
+
+    def expected_log(self, span):
+        """E_q of some factors' log weights, leaving out factors on fewer than two variables."""
+        cdef int64_t factor, variable, states, first = span[0], stop = span[1]
+        cdef double expected = 0
+        with nogil:
+            for factor in range(first, stop):
+                if arity_of(&self.view, factor) > 1:
+                    variable = scope_of(&self.view, factor)[0]
+                    states = self.view.cardinalities[variable]
+                    fill(self.row, 0, states)
+                    add_expected(self, Link(factor, 0))
+                    expected += mean_log(marginal_of(self, variable), self.row, states)
+        return expected
+
+
+cdef inline double* marginal_of(Product q, int64_t variable) noexcept nogil:
+    return q.marginals + q.adjacency.state_starts[variable]
+
+
+cdef inline double update_variable(Product q, int64_t variable) noexcept nogil:
+    cdef int64_t link, state, states = q.view.cardinalities[variable]
+    cdef double* marginal = marginal_of(q, variable)
+    cdef double change = 0
+    for state in range(states):
+        q.row[state] = q.unary[q.adjacency.state_starts[variable] + state]
+    for link in range(q.adjacency.starts[variable], q.adjacency.starts[variable + 1]):
+        add_expected(q, q.adjacency.links[link])
+    softmax(q.row, q.row, states)
+    for state in range(states):
+        change = larger(change, fabs(q.row[state] - marginal[state]))
+        marginal[state] = q.row[state]
+    return change
+
+
+cdef inline void add_expected(Product q, Link link) noexcept nogil:
+    """Add to `row` a factor's expected log weight for each state of one of its variables."""
+    cdef const int32_t* scope = scope_of(&q.view, link.factor)
+    cdef PairTable table
+    if kind_of(&q.view, link.factor) != DENSE:
+        table = pair_table(&q.view, link.factor, link.axis)
+        add_expected_band(&table, marginal_of(q, scope[1 - link.axis]), q.row)
+        return
+    cdef Slab whole = Slab(
+        scope,
+        arity_of(&q.view, link.factor),
+        values_of(&q.view, link.factor),
+        entry_count(&q.view, link.factor),
+    )
+    add_expected_slab(q, whole, scope[link.axis], 1, q.row)
+
+
+cdef inline void add_expected_band(
+    const PairTable* table, const double* source, double* out
+) noexcept nogil:
+    cdef int64_t c, offset, band = band_of(table), columns = table.matrix.columns
+    cdef double excess, far = log_at(table, band)
+    scale(<MaxPlus*>NULL, out, far, columns)
+    for offset in range(1 - band, band):
+        excess = log_at(table, offset) - far
+        for c in range(max(0, -offset), min(columns, table.matrix.rows - offset)):
+            out[c] += excess * source[c + offset]
+
+
+cdef struct Slab:  # the part of a dense table that some states of its first variables select
+    const int32_t* scope
+    int64_t arity
+    const double* logs
+    int64_t size
+
+
+cdef void add_expected_slab(
+    Product q, Slab slab, int32_t target, double chance, double* out
+) noexcept nogil:
+    cdef int64_t state, states = q.view.cardinalities[slab.scope[0]]
+    cdef const double* marginal = marginal_of(q, slab.scope[0])
+    if slab.arity == 1:
+        if slab.scope[0] != target:
+            out[0] += chance * mean_log(marginal, slab.logs, states)
+            return
+        for state in range(states):
+            out[state] += chance * slab.logs[state]
+        return
+    cdef Slab part = Slab(slab.scope + 1, slab.arity - 1, slab.logs, slab.size // states)
+    for state in range(states):
+        if slab.scope[0] == target:
+            add_expected_slab(q, part, target, chance, out + state)
+        elif marginal[state] > 0:
+            add_expected_slab(q, part, target, larger(chance * marginal[state], LEAST_CHANCE), out)
+        part.logs += part.size

@@ -1,0 +1,25 @@
+from typing import final
+
+from mrf.engine.factors import Factors, Floats, Ints, Longs
+from mrf.engine.spans import Span
+from mrf.engine.weights import Weights
+from mrf.engine.wiring import Wiring
+
+@final
+class Propagation:
+    def __init__(
+        self,
+        wiring: Wiring,
+        factors: Factors,
+        weights: Weights | None,
+        unary: Floats,
+        shares: Floats | None,
+        messages: Floats,
+        beliefs: Floats,
+    ) -> None: ...
+    def gather(self, span: Span, normalise: bool = False) -> float: ...
+    def send(self, span: Span, damping: float) -> float: ...
+    def sweep(self, order: Ints, damping: float) -> float: ...
+    def factor_terms(self, span: Span) -> tuple[float, float]: ...
+    def factor_beliefs(self, span: Span, out: Floats | None, places: Longs | None) -> float: ...
+    def decode(self, order: Ints, states: Ints) -> None: ...

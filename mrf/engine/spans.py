@@ -1,0 +1,15 @@
+"""Cutting a loop into tasks. The cuts ignore the number of threads, and so do the results."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+Span = tuple[int, int]  # first, stop
+TASK_NANOSECONDS = 4e5  # a task is long enough to hand to a thread, and short enough for Ctrl-C
+
+
+def even_spans(count: int, nanoseconds_each: float) -> list[Span]:
+    """One or more consecutive spans that cover range(count)."""
+    parts = max(1, min(count, math.floor(count * nanoseconds_each / TASK_NANOSECONDS)))
+    return list(pairwise(int(count) * part // parts for part in range(parts + 1)))

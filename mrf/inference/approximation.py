@@ -1,0 +1,114 @@
+"""What the approximate methods share: their loop, their settings, and joints by conditioning."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from mrf.engine.factors import Floats, Ints
+from mrf.errors import ModelError, ZeroProbabilityError
+from mrf.inference.incumbent import Incumbent
+from mrf.inference.local_search import Climb
+from mrf.inference.memory import require_memory
+from mrf.inference.query import Query, checked_count
+from mrf.inference.results import Convergence, Posterior, Solution
+from mrf.progress import progress_bar
+
+_SECONDS_WITHOUT_BAR = 0.5  # a bar costs more than a short run does
+
+
+class Approximation(ABC):
+    """A method that finds log Z together with the marginals."""
+
+    @abstractmethod
+    def infer(self, query: Query) -> Posterior: ...
+
+    def log_partition(self, query: Query) -> Posterior | float:
+        try:
+            return self.infer(query)
+        except ZeroProbabilityError:
+            return -math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Iterative:
+    """The settings of a search for a fixed point."""
+
+    max_iterations: int = 1000
+    tolerance: float = 1e-8
+
+    def __post_init__(self) -> None:
+        checked_count("max_iterations", self.max_iterations, 1)
+        if not (isinstance(self.tolerance, int | Real) and self.tolerance >= 0):
+            raise ModelError(f"tolerance must be a number, 0 or more, not {self.tolerance!r}")
+
+    def iterate(self, step: Callable[[], float], query: Query, description: str) -> Convergence:
+        """Repeat a step, which returns the largest change that it called for."""
+        for done in steps(self.max_iterations, query.deadline, description):
+            residual = step()
+            if residual <= self.tolerance:
+                return Convergence(None, done + 1, residual)
+        limit = "max_iterations" if done + 1 == self.max_iterations else "time_limit"
+        doubt = (
+            f"after {done + 1} iterations the change is {residual:.2g}, above the tolerance of "
+            f"{self.tolerance:.2g}. Raise {limit}, or try another method"
+        )
+        return Convergence(doubt, done + 1, residual)
+
+
+def steps(count: int, deadline: float, description: str) -> Iterator[int]:
+    """range(count), cut short at the deadline but never empty, with a bar if it lasts."""
+    started, bar = time.monotonic(), None
+    try:
+        for step in range(count):
+            yield step
+            now = time.monotonic()
+            if now >= deadline:
+                return
+            if bar is None and now > started + _SECONDS_WITHOUT_BAR:
+                bar = progress_bar(description, count)
+            if bar is not None:
+                bar.update(step + 1 - bar.n)
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Solution:
+    """An assignment after all single changes that improve it, under a proven bound."""
+    best = Incumbent(query)
+    best.offer(states)
+    best.bound(upper_bound, abs(upper_bound) if upper_bound < math.inf else 0)
+    Climb(best).descend(states)
+    return best.solution(method)
+
+
+def empty_joint(query: Query, scope: list[int]) -> Floats:
+    shape = query.variables.shape(scope)
+    require_memory(24 * math.prod(shape), query.memory_limit, "the joint table")
+    return np.zeros(shape)
+
+
+def joint_by_conditioning(method: Approximation, query: Query, scope: list[int]) -> Floats:
+    """P(a, rest) = P(a) P(rest | a), with a run of the method for each state of a."""
+    joint, query = empty_joint(query, scope), query._replace(deadline=math.inf)
+    marginal = method.infer(query).marginal(query.variables.names[scope[0]])
+    if len(scope) == 1:
+        return marginal
+    for state in np.flatnonzero(marginal):
+        fixed = query.fixed.copy()
+        fixed[scope[0]] = state
+        with suppress(ZeroProbabilityError):  # an approximation may believe in such a state
+            given = joint_by_conditioning(method, query._replace(fixed=fixed), scope[1:])
+            joint[state] = marginal[state] * given
+    if not joint.any():
+        raise ZeroProbabilityError
+    joint /= joint.sum()
+    return joint

@@ -1,0 +1,131 @@
+"""The exact answer where it fits, and otherwise the best approximation that time allows."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrf.engine.factors import Ints
+from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.inference.beliefs import Layout
+from mrf.inference.exact import Exact
+from mrf.inference.gibbs import Gibbs
+from mrf.inference.importance import ImportanceSampling
+from mrf.inference.loopy import LoopyBP, TreeReweighted
+from mrf.inference.map_search import best_within
+from mrf.inference.mean_field import MeanField
+from mrf.inference.memory import shortage
+from mrf.inference.mini_bucket import SECONDS_PER_FACTOR, seconds_for
+from mrf.inference.preparation import Prepared, prepare
+from mrf.inference.query import Query
+from mrf.inference.results import Draws, Posterior, Solution
+
+_DEFAULT_SECONDS = 10
+_EXACT_SECONDS_PER_ENTRY = 3e-9  # for marginals; log Z alone takes a third
+_FEWEST_USEFUL = 20  # effective draws, below which importance sampling is worse than BP
+
+
+@dataclass(frozen=True)
+class Auto:
+    """Exact if that fits in `memory_limit` and `time_limit`. The result names the method used.
+
+    Otherwise marginals and log Z come from the first of these to converge: `ImportanceSampling`,
+    `LoopyBP`, `Gibbs`; and log Z gets a bound on each side. With no time limit it does a fixed
+    amount of work, about ten seconds' worth, so that a seed repeats the result. `top_k` and
+    `marginal_map` are exact or refused.
+    """
+
+    def log_partition(self, query: Query) -> float | Posterior:
+        try:
+            prepared = prepare(query)
+            if _fits(prepared, marginals=False):
+                return _Ready(prepared).log_partition(query)
+            return _approximate(query, prepared)
+        except ZeroProbabilityError:
+            return -math.inf
+
+    def infer(self, query: Query) -> Posterior:
+        prepared = prepare(query)
+        return _Ready(prepared).infer(query) if _fits(prepared) else _approximate(query, prepared)
+
+    def most_probable(self, query: Query) -> Solution:
+        return best_within(query, None if query.deadline == math.inf else query.time_left)
+
+    def top_k(self, query: Query, k: int) -> list[Solution]:
+        return Exact().top_k(query, k)
+
+    def marginal_map(self, query: Query, scope: list[int]) -> Solution:
+        return Exact().marginal_map(query, scope)
+
+    def sample(self, query: Query, count: int, rng: np.random.Generator) -> Ints | Draws:
+        prepared = prepare(query)
+        if _fits(prepared):
+            return _Ready(prepared).sample(query, count, rng)
+        seconds = seconds_for(query, _DEFAULT_SECONDS)
+        if _suits_mini_buckets(query, seconds):
+            with suppress(IntractableError):
+                hurried, method = query.hurried(0.7), ImportanceSampling()
+                draws = method.sample_prepared(hurried, prepared, 0.7 * seconds, count, rng)
+                if draws.converged:
+                    return draws
+        return Gibbs().sample(query, count, rng)
+
+
+@dataclass(frozen=True)
+class _Ready(Exact):
+    prepared: Prepared
+
+    def _prepare(self, query: Query) -> Prepared:
+        return self.prepared
+
+
+def _fits(prepared: Prepared, marginals: bool = True) -> bool:
+    tree = prepared.tree
+    seconds = tree.work * _EXACT_SECONDS_PER_ENTRY / (1 if marginals else 3)
+    return (
+        tree.ordering.order is not None
+        and not shortage(tree.memory(marginals, marginals), tree.query.memory_limit)
+        and seconds <= max(0.05, tree.query.time_left)
+    )
+
+
+def _approximate(query: Query, prepared: Prepared) -> Posterior:
+    seconds, layout = seconds_for(query, _DEFAULT_SECONDS), Layout(query)
+    small = _suits_mini_buckets(query, seconds)
+
+    def passes(share: float) -> int:
+        affordable = share * seconds / layout.wiring.seconds if query.deadline == math.inf else 1000
+        return int(min(1000, max(20, affordable)))
+
+    share = 0.05 if small else 0.4
+    best = LoopyBP(max_iterations=passes(share), tolerance=1e-6).infer(query.hurried(share))
+    if best.exact:
+        return best
+    lower, upper = -math.inf, math.inf
+    with suppress(IntractableError):
+        method = MeanField(max_iterations=passes(share / 4), tolerance=1e-4)
+        guess = best.flat_marginals
+        lower = method.improve(query.hurried(share / 2), layout.wiring, guess).log_z
+    with suppress(IntractableError):
+        trw = TreeReweighted(max_iterations=passes(share / 2), tolerance=1e-4)
+        upper = trw.infer(query.hurried(share)).log_z_bounds[1]
+    if small:
+        with suppress(IntractableError):
+            hurried = query.hurried(0.95)
+            sampled = ImportanceSampling().infer_prepared(hurried, prepared, 0.8 * seconds)
+            upper = min(upper, sampled.log_z_bounds[1])
+            if (sampled.effective_sample_size or 0) >= _FEWEST_USEFUL or not best.converged:
+                best = sampled
+    if best.method == "bp" and not best.converged and query.time_left:
+        with suppress(IntractableError):
+            chains = Gibbs(sweeps=passes(0.1)).infer(query.hurried(0.8))
+            if chains.converged:
+                best = chains
+    return best.bounded(lower, upper)
+
+
+def _suits_mini_buckets(query: Query, seconds: float) -> bool:
+    return 20 * SECONDS_PER_FACTOR * query.factors.factor_count < seconds

@@ -1,0 +1,248 @@
+"""Gibbs sampling with several chains from scattered starts."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrf.engine.factors import Floats, Ints, starts_of
+from mrf.engine.gibbs import Conditionals
+from mrf.engine.wiring import Wiring
+from mrf.engine.workers import Workers
+from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.inference.approximation import Approximation, empty_joint, steps
+from mrf.inference.loopy import LoopyBP
+from mrf.inference.memory import require_memory
+from mrf.inference.mixing import FEWEST_EFFECTIVE, LARGEST_R_HAT, Tally
+from mrf.inference.query import Query, checked_count
+from mrf.inference.restriction import possible_states
+from mrf.inference.results import Convergence, Draws, Posterior
+from mrf.inference.support import Support
+
+Observer = Callable[[int, Ints], None]  # the first sweep's number, and (sweeps, chains, free)
+
+_BATCHES = 20
+_ROUND_SECONDS = 0.02  # of one chain's work between two looks for Ctrl-C, by `Wiring.seconds`
+_MOST_PROBES = 200
+_BETHE = LoopyBP(max_iterations=100, tolerance=1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gibbs(Approximation):
+    """Draw each variable in turn given all others. The marginals tend to the exact ones.
+
+    A run has converged if R-hat is at most 1.05, the effective sample size is at least 100, and
+    zeros kept the chains from no possible state. Sampling does not measure Z, so `log_z` and
+    `entropy` are the estimates of `LoopyBP`.
+
+    Parameters
+    ----------
+    sweeps : int, optional
+        The updates of every variable that each chain makes after its burn-in. By default from
+        1,000 for large models to 25,000 for small ones. It is rounded up to 20 equal batches.
+    burn_in : int, optional
+        The sweeps before those, which are not counted; by default a fifth as many.
+    chains : int, default 4
+    thin : int, default 5
+        The fewest sweeps between two rows of `sample` that come from one chain.
+
+    Examples
+    --------
+    >>> import mrf
+    >>> model = mrf.FactorGraph({"a": 2, "b": 2})
+    >>> model.add_factor(("a", "b"), [[3, 1], [1, 3]])
+    >>> posterior = mrf.infer(model, {"b": 1}, method=Gibbs(sweeps=20_000), seed=0)
+    >>> posterior.marginal("a").round(2), posterior.converged
+    (array([0.25, 0.75]), True)
+    """
+
+    sweeps: int | None = None
+    burn_in: int | None = None
+    chains: int = 4
+    thin: int = 5
+
+    def __post_init__(self) -> None:
+        checked_count("sweeps", 1 if self.sweeps is None else self.sweeps, 1)
+        checked_count("burn_in", 0 if self.burn_in is None else self.burn_in)
+        checked_count("chains", self.chains, 1)
+        checked_count("thin", self.thin, 1)
+
+    def infer(self, query: Query) -> Posterior:
+        bethe, rng = _BETHE.infer(query.hurried(0.1)), query.generator()
+        seed = int(rng.integers(2**63))
+        chains = Chains(query, self.chains, np.random.default_rng(seed))
+        burned, sweeps = chains.burn_in(*self._lengths(query))
+        marginals, convergence = chains.run(sweeps)
+        details = _Replay(query, self.chains, seed, burned, sweeps, bethe)
+        return Posterior(
+            query.variables,
+            bethe.log_z,
+            marginals,
+            details,
+            "gibbs",
+            exact=False,
+            convergence=convergence,
+        )
+
+    def sample(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
+        each = max(1, math.ceil(count / self.chains))
+        size = 4 * each * self.chains * len(query.fixed)
+        require_memory(size, query.memory_limit, f"holding {count} samples")
+        rows, chains = np.tile(query.fixed, (each, self.chains, 1)), Chains(query, self.chains, rng)
+        burn_in, sweeps = self._lengths(query)
+        sweeps = max(each, chains.burn_in(burn_in, max(sweeps, self.thin * each))[1])
+        spacing = sweeps // each
+
+        def keep(first: int, drawn: Ints) -> None:
+            kept = drawn[(-first - 1) % spacing :: spacing][: max(0, each - first // spacing)]
+            rows[first // spacing :][: len(kept), :, chains.free] = kept
+
+        convergence = chains.run(sweeps, keep)[1]
+        return Draws(rows.reshape(each * self.chains, -1)[:count], "gibbs", convergence)
+
+    def _lengths(self, query: Query) -> tuple[int, int]:
+        sweeps = self.sweeps or min(25_000, max(1000, 10**7 // (1 + query.factors.factor_count)))
+        return sweeps // 5 if self.burn_in is None else self.burn_in, sweeps
+
+
+class Chains:
+    """Chains with a stream of random numbers each, so that the threads change no draw."""
+
+    def __init__(self, query: Query, count: int, rng: np.random.Generator) -> None:
+        self._query, self._starts = query, starts_of(query.factors.cardinalities)
+        require_memory(64 * count * float(self._starts[-1]), query.memory_limit, "Gibbs sampling")
+        wiring, self.free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
+        self._support = Support(query, wiring.adjacency)
+        self._kernel = Conditionals(wiring.adjacency, query.factors, self._support.unary, self.free)
+        self._round = max(1, int(_ROUND_SECONDS / wiring.seconds))
+        self._streams = [
+            np.random.Generator(np.random.SFC64(s)) for s in rng.integers(2**63, size=count)
+        ]
+        self._states = [self._start(chain) for chain in range(count)]
+        self._counts = np.zeros((count, self._starts[-1]), np.int64)
+        self._offered = np.zeros(self._counts.shape, bool)
+
+    def burn_in(self, sweeps: int, planned: int) -> tuple[int, int]:
+        """Returns how many sweeps it ran, and how many `planned` ones there is time for."""
+        started, done = time.monotonic(), 0
+        rounds = self._rounds(sweeps if self._query.deadline == math.inf else max(1, sweeps))
+        with Workers(self._query.n_jobs) as workers:
+            for index in steps(len(rounds), self._query.hurried(0.2).deadline, "burn-in"):
+                self._advance(workers, rounds[index])
+                done += rounds[index]
+        if self._query.deadline < math.inf:
+            pace = done / max(time.monotonic() - started, 1e-9)
+            planned = min(planned, max(1, int(0.8 * pace * self._query.time_left)))
+        return done, planned
+
+    def run(self, sweeps: int, observe: Observer | None = None) -> tuple[Floats, Convergence]:
+        """Run at least `sweeps` more. Returns the frequency of each state in them, end to end."""
+        batches = min(_BATCHES, max(4, sweeps + sweeps % 2))
+        length, done = math.ceil(sweeps / batches), 0
+        tally, rounds = (
+            Tally(len(self._states), self._starts[-1], batches, length),
+            self._rounds(length),
+        )
+        self._counts[:] = 0
+        with Workers(self._query.n_jobs) as workers:
+            for index in steps(batches * len(rounds), math.inf, "sampling"):
+                drawn = self._advance(workers, rounds[index % len(rounds)])
+                if observe is not None:
+                    observe(done, np.stack(drawn, axis=1))
+                done += len(drawn[0])
+                if done % length == 0:
+                    tally.add(self._counts)
+                    self._counts[:] = 0
+        marginals, observed = tally.frequencies(), ~self._query.free
+        marginals[self._starts[:-1][observed] + self._query.fixed[observed]] = 1
+        r_hat, effective = tally.diagnostics()
+        return marginals, Convergence(self._doubt(r_hat, effective), done, None, r_hat, effective)
+
+    def _start(self, chain: int) -> Ints:
+        """The first two chains start at opposite corners, which strong attraction keeps apart."""
+        size = self._starts[-1]
+        if chain < 2:
+            return self._support.find(np.linspace(1 - chain, chain, size))
+        return self._support.find(self._streams[chain].random(size))
+
+    def _rounds(self, sweeps: int) -> list[int]:
+        return [min(self._round, sweeps - done) for done in range(0, sweeps, self._round)]
+
+    def _advance(self, workers: Workers, sweeps: int) -> list[Ints]:
+        def advance(chain: int) -> Ints:
+            uniforms = self._streams[chain].random((sweeps, len(self.free)))
+            offered = self._offered[chain] if self._support.is_constrained else None
+            return self._kernel.sweep(self._states[chain], uniforms, self._counts[chain], offered)
+
+        return workers.map(advance, range(len(self._states)))
+
+    def _doubt(self, r_hat: float, effective: float) -> str | None:
+        if self._support.is_constrained and self._is_trapped():
+            return (
+                "zeros in the factors keep chains that change one variable at a time from some "
+                'possible states. Try "importance" or "auto"'
+            )
+        if r_hat <= LARGEST_R_HAT and effective >= FEWEST_EFFECTIVE:
+            return None
+        return (
+            f"R-hat is {r_hat:.3g} (at most {LARGEST_R_HAT} is good) and the effective sample size "
+            f'is {effective:.0f} (at least {FEWEST_EFFECTIVE}). Raise sweeps, or try "auto"'
+        )
+
+    def _is_trapped(self) -> bool:
+        """Whether some chain was never offered a state that is not proven impossible."""
+        missed = possible_states(self._query) & ~self._offered.all(0)
+        missed &= np.repeat(self._query.free, self._query.factors.cardinalities)
+        for probe, state in enumerate(np.flatnonzero(missed)):
+            variable = np.searchsorted(self._starts, state, side="right") - 1
+            preferences = np.zeros(len(missed))
+            preferences[self._starts[variable] : self._starts[variable + 1]] = -np.inf
+            preferences[state] = 0
+            try:
+                self._support.find(preferences)
+            except ZeroProbabilityError:
+                if probe < _MOST_PROBES:
+                    continue
+            except IntractableError:
+                pass
+            return True
+        return False
+
+
+@dataclass
+class _Replay:
+    """The `Details` of a run. It keeps no draws, and makes the same ones again to count a joint."""
+
+    query: Query
+    chains: int
+    seed: int
+    burned: int
+    sweeps: int
+    bethe: Posterior
+
+    def entropy(self) -> float:
+        return self.bethe.entropy
+
+    def joint(self, scope: list[int]) -> Floats:
+        query = self.query._replace(deadline=math.inf)
+        joint = empty_joint(query, scope)
+        chains = Chains(query, self.chains, np.random.default_rng(self.seed))
+        columns = np.searchsorted(chains.free, scope)
+
+        def count(first: int, drawn: Ints) -> None:
+            states = (
+                drawn[:, :, column]
+                if query.fixed[v] < 0
+                else np.full(drawn.shape[:2], query.fixed[v])
+                for v, column in zip(scope, columns, strict=True)
+            )
+            np.add.at(joint, tuple(states), 1)
+
+        chains.burn_in(self.burned, self.sweeps)
+        chains.run(self.sweeps, count)
+        joint /= joint.sum()
+        return joint

@@ -1,0 +1,204 @@
+"""Importance sampling with resampling, guided by the messages of weighted mini-buckets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mrf.engine import tables
+from mrf.engine.factors import Floats, Ints, Longs, starts_of
+from mrf.engine.workers import Workers
+from mrf.errors import IntractableError
+from mrf.inference.approximation import Approximation, empty_joint, steps
+from mrf.inference.memory import require_memory
+from mrf.inference.mini_bucket import MiniBucket, Relaxation, seconds_for
+from mrf.inference.mixing import FEWEST_EFFECTIVE
+from mrf.inference.preparation import Prepared, prepare
+from mrf.inference.query import Query, checked_count
+from mrf.inference.results import Convergence, Draws, Posterior
+
+_SECONDS_PER_LINK = 1.2e-8  # for one particle, and one variable of one factor
+_POPULATION, _MOST_POPULATION_STATES = 512, 2**21
+_KEPT_STATES, _MOST_KEPT = 2**22, 2**15  # for joints and the entropy
+_MOST_PARTICLES = 2**20  # by default
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportanceSampling(Approximation):
+    """Draw assignments from mini-buckets and weigh them, which corrects the mini-buckets' error.
+
+    Its estimate of Z is unbiased, and the marginals tend to the exact ones. It suits models of up
+    to some thousands of variables, with or without zeros. A run has converged if the effective
+    sample size is at least 100. It also gives the mini-buckets' upper bound.
+
+    Parameters
+    ----------
+    particles : int, optional
+        How many assignments to draw. By default, what takes about a second, or the time limit.
+    largest_table : int, optional
+        As in `MiniBucket`.
+    """
+
+    particles: int | None = None
+    largest_table: int | None = None
+
+    def __post_init__(self) -> None:
+        checked_count("particles", 1 if self.particles is None else self.particles, 1)
+        MiniBucket(largest_table=self.largest_table)
+
+    def infer(self, query: Query) -> Posterior:
+        return self.infer_prepared(query, prepare(query), seconds_for(query, 2))
+
+    def sample(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
+        return self.sample_prepared(query, prepare(query), seconds_for(query, 2), count, rng)
+
+    def infer_prepared(self, query: Query, prepared: Prepared, seconds: float) -> Posterior:
+        count = min(_MOST_KEPT, _KEPT_STATES // (1 + len(query.fixed)) + 1)
+        pool, back = self._run(query, prepared, seconds, count, 0, query.generator()), prepared.back
+        return Posterior(
+            query.variables,
+            pool.log_z,
+            back.marginals(pool.marginals),
+            _KeptDraws(query, back.states(pool.draws), pool.log_z),
+            "importance",
+            exact=False,
+            convergence=pool.convergence,
+        ).bounded(upper=pool.bound)
+
+    def sample_prepared(
+        self, query: Query, prepared: Prepared, seconds: float, count: int, rng: np.random.Generator
+    ) -> Draws:
+        require_memory(8 * count * len(query.fixed), query.memory_limit, f"holding {count} samples")
+        pool = self._run(query, prepared, seconds, count, 4 * count, rng)
+        return Draws(prepared.back.states(pool.draws), "importance", pool.convergence)
+
+    def _run(
+        self,
+        whole: Query,
+        prepared: Prepared,
+        seconds: float,
+        kept: int,
+        fewest: int,
+        rng: np.random.Generator,
+    ) -> _Pool:
+        query = prepared.tree.query._replace(deadline=whole.deadline)
+        method = MiniBucket(largest_table=self.largest_table)
+        relaxation = method.run(query.hurried(0.6), 0.4 * seconds, prepared.tree.ordering)
+        size = max(2, min(_POPULATION, _MOST_POPULATION_STATES // (1 + len(query.fixed))))
+        links = len(query.factors.scope_variables) + 3 * len(query.fixed) + 1
+        affordable = (
+            seconds / (_SECONDS_PER_LINK * links) if query.deadline == math.inf else math.inf
+        )
+        particles = self.particles or max(fewest, min(_MOST_PARTICLES, affordable))
+        seeds = rng.integers(2**63, size=math.ceil(particles / size))
+        pool = _Pool(query, relaxation.bound, kept, rng)
+        with Workers(query.n_jobs) as workers:
+            for turn in steps(math.ceil(len(seeds) / workers.count), query.deadline, "sampling"):
+                batch = seeds[turn * workers.count :][: workers.count]
+                for population in workers.map(lambda s: _draw(query, relaxation, size, s), batch):
+                    pool.add(population)
+        if pool.log_z == -math.inf:
+            raise IntractableError(
+                'importance sampling drew no assignment of positive weight. "bp" needs none'
+            )
+        return pool
+
+
+class _Population(NamedTuple):
+    log_z: float
+    particles: Ints
+    weights: Floats  # they add up to 1
+    marginals: Floats
+    concentration: float  # 1 / the effective size, counting one ancestor's offspring as one
+
+
+def _draw(query: Query, relaxation: Relaxation, size: int, seed: int) -> _Population | None:
+    """Sequential Monte Carlo. None if every particle meets a zero."""
+    rng, bucket = np.random.Generator(np.random.SFC64(seed)), int(query.free.sum())
+    particles, ancestors = np.tile(query.fixed, (size, 1)), np.arange(size)
+    uniforms, log_z = rng.random((bucket, size)), relaxation.latest_bound
+    while True:
+        logs = np.zeros(size)
+        bucket = relaxation.buckets.extend(bucket, particles, logs, uniforms)
+        if logs.max() == -math.inf:
+            return None
+        weights = np.exp(logs - logs.max())
+        log_z += logs.max() + math.log(weights.mean())
+        weights /= weights.sum()
+        if bucket == 0:
+            break
+        chosen = _resample(weights, size, rng)
+        particles, ancestors = particles[chosen], ancestors[chosen]
+    particles, ancestors, weights = (part[weights > 0] for part in (particles, ancestors, weights))
+    starts = starts_of(query.factors.cardinalities)
+    marginals = np.bincount(
+        (particles + starts[:-1]).ravel(), np.repeat(weights, len(query.fixed)), starts[-1]
+    )
+    concentration = float(np.square(np.bincount(ancestors, weights)).sum())
+    return _Population(float(log_z), particles, weights, marginals.astype(float), concentration)
+
+
+def _resample(weights: Floats, count: int, rng: np.random.Generator) -> Longs:
+    """Systematic resampling: evenly spaced points on the running sum of the weights."""
+    sums = np.cumsum(weights)
+    points = (np.arange(count) + rng.random()) * (sums[-1] / count)
+    return np.asarray(np.searchsorted(sums, points.clip(max=np.nextafter(sums[-1], 0)), "right"))
+
+
+class _Pool:
+    """Independent populations, each weighed by its estimate of Z, and some draws from them all."""
+
+    def __init__(self, query: Query, bound: float, kept: int, rng: np.random.Generator) -> None:
+        self.bound, self.draws = bound, np.empty((kept, len(query.fixed)), np.int32)
+        self.marginals = np.zeros(query.factors.cardinalities.sum())
+        self._rng, self._count, self._log_sum, self._concentration = rng, 0, -math.inf, 0.0
+
+    def add(self, population: _Population | None) -> None:
+        self._count += 1
+        if population is None:
+            return
+        share = 1 / (1 + math.exp(min(700, self._log_sum - population.log_z)))
+        self._log_sum = float(np.logaddexp(self._log_sum, population.log_z))
+        self.marginals = (1 - share) * self.marginals + share * population.marginals
+        self._concentration *= (1 - share) ** 2
+        self._concentration += share**2 * population.concentration
+        kept = len(self.draws)
+        rows = self._rng.choice(kept, self._rng.binomial(kept, share), replace=False)
+        if len(rows):
+            chosen = _resample(population.weights, len(rows), self._rng)
+            self.draws[rows] = population.particles[chosen]
+
+    @property
+    def log_z(self) -> float:
+        return self._log_sum - math.log(self._count)
+
+    @property
+    def convergence(self) -> Convergence:
+        effective = 1 / self._concentration
+        doubt = (
+            f"the effective sample size is {effective:.0f} (at least {FEWEST_EFFECTIVE} is good). "
+            "Raise particles, time_limit or memory_limit"
+        )
+        return Convergence(
+            doubt if effective < FEWEST_EFFECTIVE else None, effective_sample_size=effective
+        )
+
+
+@dataclass
+class _KeptDraws:
+    query: Query
+    draws: Ints
+    log_z: float
+
+    def entropy(self) -> float:
+        return max(
+            0.0, self.log_z - float(tables.log_scores(self.query.factors, self.draws).mean())
+        )
+
+    def joint(self, scope: list[int]) -> Floats:
+        joint = empty_joint(self.query, scope)
+        np.add.at(joint, tuple(self.draws[:, scope].T), 1 / len(self.draws))
+        return joint

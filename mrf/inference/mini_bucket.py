@@ -1,0 +1,139 @@
+"""Weighted mini-buckets: elimination with tables of bounded size, for an upper bound."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrf.engine.factors import Floats, Ints, starts_of
+from mrf.engine.mini_buckets import MiniBuckets
+from mrf.engine.ordering import Ordering, find_order
+from mrf.engine.partition import Partition
+from mrf.engine.workers import Workers, worker_count
+from mrf.errors import ZeroProbabilityError
+from mrf.inference.approximation import Approximation, joint_by_conditioning, polished, steps
+from mrf.inference.memory import require_memory, shortage
+from mrf.inference.query import Query, checked_count
+from mrf.inference.results import Convergence, Posterior, Solution
+
+SECONDS_PER_ENTRY = 1.2e-8  # of the mini-buckets, for a pass there and back
+SECONDS_PER_FACTOR = 2e-5  # to try a partition
+_DEFAULT_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MiniBucket(Approximation):
+    """Variable elimination that splits each table that would grow too large.
+
+    Its log Z is an upper bound, which tightens as the tables grow and is exact once none is split.
+    Time and memory are about the variables times `largest_table`.
+
+    Parameters
+    ----------
+    largest_table : int, optional
+        The most entries that a product of tables may have: 2^(i + 1) for an i-bound of i on binary
+        variables. By default, what takes about a second, or the time limit, and fits in memory.
+    iterations : int, default 4
+        The passes that tighten the bound.
+    """
+
+    largest_table: int | None = None
+    iterations: int = 4
+
+    def __post_init__(self) -> None:
+        checked_count("largest_table", 1 if self.largest_table is None else self.largest_table, 1)
+        checked_count("iterations", self.iterations, 1)
+
+    def infer(self, query: Query) -> Posterior:
+        seconds = seconds_for(query.hurried(0.7), _DEFAULT_SECONDS)
+        run = self.run(query, seconds)
+        return Posterior(
+            query.variables,
+            run.bound,
+            run.marginals,
+            _Reruns(self, query._replace(deadline=math.inf), seconds),
+            "mini_bucket",
+            exact=run.is_exact,
+            convergence=Convergence(iterations=run.iterations),
+        ).bounded(upper=run.bound)
+
+    def most_probable(self, query: Query) -> Solution:
+        seconds = seconds_for(query.hurried(0.6), _DEFAULT_SECONDS)
+        buckets, states = self.run(query, seconds).buckets, query.fixed.copy()
+        with Workers(query.n_jobs) as workers:
+            bound = buckets.forward(0, workers, maximise=True)
+        buckets.decode(states)
+        return polished(query, states, "mini_bucket", bound)
+
+    def run(self, query: Query, seconds: float, ordering: Ordering | None = None) -> Relaxation:
+        """Tighten a partition. Unless its size is set, the work is that of about `seconds`."""
+        order = (ordering or find_order(query.factors, query.free, None, 2.0**40, runs=0)).order
+        if order is None:  # the graph is far too wide to search
+            order = np.flatnonzero(query.free).astype(np.int32)
+        if self.largest_table is None:
+            partition = _largest_partition(query, order, seconds, self.iterations)
+        else:
+            partition = Partition(query.factors, query.fixed, order, self.largest_table)
+        purpose = 'the tables of mini-buckets ("bp" and "trw" have none)'
+        require_memory(partition.memory, query.memory_limit, f"holding {purpose}")
+        return Relaxation(query, partition, 1 if partition.is_exact else self.iterations)
+
+
+class Relaxation:
+    """Mini-buckets after some passes, with the least bound met and the latest marginals."""
+
+    def __init__(self, query: Query, partition: Partition, iterations: int) -> None:
+        self.is_exact, self.bound, step = partition.is_exact, math.inf, 1.0
+        self.buckets = MiniBuckets(partition, query.fixed, worker_count(query.n_jobs))
+        with Workers(query.n_jobs) as workers:
+            for done in steps(iterations, query.deadline, "mini-buckets"):
+                self.latest_bound = self.buckets.forward(step, workers)
+                if self.latest_bound == -math.inf:
+                    raise ZeroProbabilityError
+                step /= 2 if self.latest_bound > self.bound else 1
+                self.bound, self.iterations = min(self.bound, self.latest_bound), done + 1
+                self.marginals = self.buckets.backward(workers)
+        observed = ~query.free
+        self.marginals[
+            starts_of(query.factors.cardinalities)[:-1][observed] + query.fixed[observed]
+        ] = 1
+
+
+@dataclass
+class _Reruns:
+    method: MiniBucket
+    query: Query
+    seconds: float
+
+    def entropy(self) -> float:
+        run = self.method.run(self.query, self.seconds)
+        with Workers(self.query.n_jobs) as workers:
+            return max(0.0, run.latest_bound - run.buckets.expected_log(workers))
+
+    def joint(self, scope: list[int]) -> Floats:
+        return joint_by_conditioning(self.method, self.query, scope)
+
+
+def seconds_for(query: Query, default: float) -> float:
+    """The time to plan work for. Without a time limit it does not depend on the clock."""
+    return default if query.deadline == math.inf else query.time_left
+
+
+def _largest_partition(query: Query, order: Ints, seconds: float, passes: int) -> Partition:
+    """Grow the tables while they fit, and while trying costs less than using them."""
+    work = seconds / (passes * SECONDS_PER_ENTRY)
+    largest = max(1.0, min(work, query.memory_limit / 16) / (4 * len(order) + 1))
+    best = Partition(query.factors, query.fixed, order, largest)
+    for _ in range(
+        min(12, int(seconds / 3 / (SECONDS_PER_FACTOR * (query.factors.factor_count + 1))))
+    ):
+        if best.is_exact:
+            break
+        largest *= max(2, min(work / best.work, query.memory_limit / best.memory))
+        larger = Partition(query.factors, query.fixed, order, largest)
+        if larger.work > work or shortage(larger.memory, query.memory_limit):
+            break
+        best = larger
+    return best
