@@ -34,4 +34,4 @@ cdef class StringTable:
     cdef int reserve(self, int64_t count) except -1 nogil
 
 
-cdef const char* utf8(str string, Py_ssize_t* size, list keep) except NULL
+cdef const char* utf8(object string, Py_ssize_t* size, list keep) except NULL

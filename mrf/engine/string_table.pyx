@@ -212,7 +212,7 @@ def _restore(text, starts):
     return StringTable.from_arrays(text, starts)
 
 
-cdef const char* utf8(str string, Py_ssize_t* size, list keep) except NULL:
+cdef const char* utf8(object string, Py_ssize_t* size, list keep) except NULL:
     """The bytes of a string, lone surrogates included. They last as long as it and `keep` do."""
     try:
         return PyUnicode_AsUTF8AndSize(string, size)

@@ -1,0 +1,39 @@
+"""The text of the built-in templates. A model keeps its own copy, so these may change."""
+
+from __future__ import annotations
+
+_WORD = """
+    bias %x[0,0] %lower[-2,0] %lower[-1,0] %lower[0,0] %lower[1,0] %lower[2,0]
+    %lower[-1,0]/%lower[0,0] %lower[0,0]/%lower[1,0]
+    %prefix[0,0,1] %prefix[0,0,2] %prefix[0,0,3]
+    %suffix[0,0,1] %suffix[0,0,2] %suffix[0,0,3] %suffix[0,0,4]
+    %shape[-1,0] %shape[0,0] %shape[1,0]
+"""
+_CHARACTER = """
+    bias %x[-2,0] %x[-1,0] %x[0,0] %x[1,0] %x[2,0]
+    %x[-2,0]/%x[-1,0] %x[-1,0]/%x[0,0] %x[0,0]/%x[1,0] %x[1,0]/%x[2,0] %x[-1,0]/%x[1,0]
+    %shape[-1,0]/%shape[0,0]/%shape[1,0]
+"""
+_TAG = """
+    %x[-2,C] %x[-1,C] %x[0,C] %x[1,C] %x[2,C]
+    %x[-2,C]/%x[-1,C] %x[-1,C]/%x[0,C] %x[0,C]/%x[1,C] %x[1,C]/%x[2,C]
+    %x[-2,C]/%x[-1,C]/%x[0,C] %x[-1,C]/%x[0,C]/%x[1,C] %x[0,C]/%x[1,C]/%x[2,C]
+"""
+
+
+def words(columns: int) -> str:
+    return _template(_WORD, columns)
+
+
+def characters(columns: int) -> str:
+    return _template(_CHARACTER, columns)
+
+
+def _template(first_column: str, columns: int) -> str:
+    """Each line is named after its macros, so that `mrf info` reads well: U:lower[-1,0]=the."""
+    rules = first_column + "".join(_TAG.replace("C", str(c)) for c in range(1, columns))
+    lines = (
+        f"U:{rule.replace('%', '')}={rule}" if "%" in rule else f"U:{rule}"
+        for rule in rules.split()
+    )
+    return "\n".join([*lines, "B"])
