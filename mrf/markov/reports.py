@@ -2,38 +2,18 @@
 
 from __future__ import annotations
 
-import html
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from mrf.display import MOST_ROWS, Display, Displayable
 from mrf.markov.verdicts import Independence, Verdict
 
 Outcome = Literal["holds", "fails", "too little data"]
-_TESTS_SHOWN = 20
 
 
-class _Printable(ABC):
-    @abstractmethod
-    def _parts(self) -> tuple[list[tuple[str, ...]], list[str]]:
-        """A table, header first, and the sentences below it."""
-
+class _Printable(Displayable):
     def __repr__(self) -> str:
-        rows, notes = self._parts()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, "", *notes])
-
-    def _repr_html_(self) -> str:
-        rows, notes = self._parts()
-        lines = []
-        for index, row in enumerate(rows):
-            tag = "td" if index else "th"
-            cells = (f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in row)
-            lines.append(f"<tr>{''.join(cells)}</tr>")
-        paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-        classes = "tex2jax_ignore mathjax_ignore"  # a name with a dollar sign is not a formula
-        return f'<div class="{classes}"><table>{"".join(lines)}</table>{paragraphs}</div>'
+        return str(self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +44,7 @@ class Report(_Printable):
     def __bool__(self) -> bool:
         return all(self.verdicts.values())
 
-    def _parts(self) -> tuple[list[tuple[str, ...]], list[str]]:
+    def _display(self) -> Display:
         rows: list[tuple[str, ...]] = [("property", "verdict", "deviation")]
         failures: dict[str, list[str]] = {}
         for name, verdict in self.verdicts.items():
@@ -79,7 +59,7 @@ class Report(_Printable):
         else:
             theorem = f"{subject} has zeros, so the four may differ."
         witnesses = [f"{', '.join(names)}: {witness}" for witness, names in failures.items()]
-        return rows, [*witnesses, f"{theorem} The tolerance is {self.tolerance:.2g}."]
+        return Display("", rows, [*witnesses, f"{theorem} The tolerance is {self.tolerance:.2g}."])
 
 
 @dataclass(frozen=True)
@@ -120,25 +100,26 @@ class SampleReport(_Printable):
     def __bool__(self) -> bool:
         return self.outcome == "holds"
 
-    def _parts(self) -> tuple[list[tuple[str, ...]], list[str]]:
+    def _display(self) -> Display:
         rows: list[tuple[str, ...]] = [("verdict", "G", "df", "adjusted p", "sparse", "statement")]
-        for test in sorted(self.tests, key=lambda t: t.outcome != self.outcome)[:_TESTS_SHOWN]:
+        for test in sorted(self.tests, key=lambda t: t.outcome != self.outcome)[:MOST_ROWS]:
             cells = f"{test.sparse_cells:,} cells, {test.sparse_share:.0%} of the data"
             numbers = f"{test.statistic:.1f}", f"{test.degrees_of_freedom}"
             p_value, sparse = f"{test.adjusted_p_value:.2g}", cells if test.sparse_cells else "-"
             rows.append((test.outcome, *numbers, p_value, sparse, str(test.statement)))
         outcomes = [test.outcome for test in self.tests]
-        hidden = len(outcomes) - _TESTS_SHOWN
+        hidden = len(outcomes) - MOST_ROWS
         conclusion = {
             "holds": "The graph holds: the data give no evidence against it.",
             "fails": "The graph fails.",
             "too little data": "There is too little data to say whether the graph holds; "
             "testing pairs only needs the least.",
         }
-        return rows, [
+        notes = [
             *([f"... and {hidden:,} more."] if hidden > 0 else []),
             f"Of {len(outcomes):,} statements tested on {self.observations:,} observations, "
             f"{outcomes.count('fails'):,} rejected at level {self.alpha:g} (Holm's correction) and "
             f"{outcomes.count('too little data'):,} too sparse to trust.",
             conclusion[self.outcome],
         ]
+        return Display("", rows, notes)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.display import Display, Displayable
 from mrf.engine.factors import FREE, Floats
 from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
 from mrf.model.potentials import to_logs
@@ -16,7 +17,7 @@ from mrf.model.variables import Assignment, States, Variables, as_scope, brief
 LARGEST_TABLE = 2**28  # entries: 2 GiB
 
 
-class Factor:
+class Factor(Displayable):
     """An immutable table of weights, whose axis i belongs to `scope[i]`.
 
     Parameters
@@ -143,6 +144,14 @@ class Factor:
     def __repr__(self) -> str:
         return f"Factor(scope={self.scope!r}, shape={self._logs.shape})"
 
+    def _display(self) -> Display:
+        labels = list(self.states.values())
+        rows = (
+            (*(labels[axis][state] for axis, state in enumerate(cell)), _weight_text(log))
+            for cell, log in np.ndenumerate(self._logs)
+        )
+        return Display.of_first("", [*self.scope, "weight"], rows, self._logs.size)
+
     def _states(self, names: Iterable[Any]) -> dict[Any, States]:
         return self._variables.states(map(self._variables.index, names))
 
@@ -153,6 +162,10 @@ class Factor:
         axes = tuple(self._variables.scope(names))
         rest = [name for axis, name in enumerate(self.scope) if axis not in axes]
         return self._with(rest, reduce(self._logs, axes))
+
+
+def _weight_text(log: float) -> str:
+    return f"exp({log:.6g})" if 700 < abs(log) < np.inf else f"{np.exp(log):.6g}"
 
 
 def log_sum(logs: Floats, axis: int | tuple[int, ...] | None) -> Floats:

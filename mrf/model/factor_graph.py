@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.display import Display, Displayable
 from mrf.engine import tables
 from mrf.engine.factors import FREE, Factors, Floats, Ints, TableKind
 from mrf.errors import ModelError
 from mrf.model.factor import Factor, check_labels, check_shape
 from mrf.model.potentials import Structured, to_logs
-from mrf.model.variables import Assignment, States, Variables, as_scope
+from mrf.model.variables import Assignment, States, Variables, as_scope, brief
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Single = tuple[list[int], Floats]  # one factor's scope and log table, not yet in flat arrays
 
 
-class FactorGraph:
+class FactorGraph(Displayable):
     """Discrete variables, and factors whose product is their unnormalised distribution.
 
     Parameters
@@ -196,8 +197,15 @@ class FactorGraph:
         return graph
 
     def __repr__(self) -> str:
-        counts = f"{len(self._variables)} variables, {len(self.factors)} factors"
+        counts = f"{len(self._variables):,} variables, {len(self.factors):,} factors"
         return f"<{type(self).__name__}: {counts}>"
+
+    def _display(self) -> Display:
+        variables, factors = self.snapshot()
+        uses = np.bincount(factors.scope_variables, minlength=len(variables))
+        rows = ((n, brief(variables.labels(i)), uses[i]) for i, n in enumerate(variables.names))
+        headings = ["variable", "states", "factors"]
+        return Display.of_first(repr(self)[1:-1], headings, rows, len(variables))
 
     def _append(self, part: Factors | Single) -> None:
         self._parts.append(part)
