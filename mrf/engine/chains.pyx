@@ -48,22 +48,24 @@ cdef class _Blocks:
         )
         self.lattice.add_ends(self.start, self.stop)
         if self.lattice.stride:
-            self.copy_tables(<double*>self.transitions, self.lattice.transitions, True)
+            copy_rows(
+                self.transitions + self.edge_starts[self.first] * labels * labels, labels,
+                self.lattice.transitions + self.lattice.stride, width,
+                (self.lattice.tokens - 1) * labels,
+            )
         return True
 
-    cdef void copy_tables(self, double* by_edge, double* by_token, bint inwards) noexcept nogil:
-        cdef int64_t sequence, rows, labels = self.lattice.labels, width = self.lattice.width
-        cdef const int64_t* edges = self.edge_starts + self.first
-        cdef double* outer
-        cdef double* inner
-        for sequence in range(self.lattice.count):
-            rows = (edges[sequence + 1] - edges[sequence]) * labels
-            outer = by_edge + edges[sequence] * labels * labels
-            inner = by_token + (self.lattice.starts[sequence] + 1) * self.lattice.stride
-            if inwards:
-                copy_rows(outer, labels, inner, width, rows)
-            else:
-                copy_rows(inner, width, outer, labels, rows)
+    cdef void put_edges(self, double* out) noexcept nogil:
+        cdef int64_t i, labels = self.lattice.labels, width = self.lattice.width
+        if self.lattice.stride:
+            copy_rows(
+                self.lattice.edges + self.lattice.stride, width,
+                out + self.edge_starts[self.first] * labels * labels, labels,
+                (self.lattice.tokens - 1) * labels,
+            )
+        else:
+            for i in range(labels):
+                add_scaled(out + i * labels, self.lattice.edges + i * width, 1, labels)
 
     cdef void put_rows(self, const double* rows, double* out) noexcept nogil:
         cdef int64_t labels = self.lattice.labels
@@ -84,7 +86,6 @@ def sum_paths(scores, first, last, log_z, factors=None, marginals=None, edges=No
     cdef double* totals = doubles(log_z)
     cdef double* nodes = doubles(marginals)
     cdef double* pairs = doubles(edges)
-    cdef int64_t i, labels = lattice.labels
     with nogil:
         while blocks.advance():
             lattice.sum_forward()
@@ -93,11 +94,7 @@ def sum_paths(scores, first, last, log_z, factors=None, marginals=None, edges=No
                 continue
             lattice.sum_backward(NULL if factor == NULL else factor + blocks.first)
             blocks.put_rows(lattice.marginals, nodes)
-            if lattice.stride:
-                blocks.copy_tables(pairs, lattice.edges, False)
-            else:
-                for i in range(labels):
-                    add_scaled(pairs + i * labels, lattice.edges + i * lattice.width, 1, labels)
+            blocks.put_edges(pairs)
 
 
 def best_paths(scores, first, last, best_scores, states, table=None):

@@ -41,7 +41,7 @@ cdef class Lattice:
     cdef double shared_peak
     cdef bint shared_is_ready
     cdef double* table  # scratch, (labels + 3, width)
-    cdef int64_t work  # since signals were last looked at
+    cdef int64_t work  # since signals were last looked at; a caller may add its own
     cdef Arena fixed, growing
 
     cdef void set_transitions(self, const double* table) noexcept nogil
@@ -52,6 +52,10 @@ cdef class Lattice:
     cdef int log_forward(self, int64_t sequence) except -1 nogil
     cdef int maximise(self, int32_t* path) except -1 nogil
     cdef double path_score(self, int64_t sequence, const int32_t* path) noexcept nogil
+
+
+cdef inline int64_t padded(int64_t labels) noexcept nogil:
+    return (labels + QUAD - 1) // QUAD * QUAD
 
 
 cdef inline void copy_rows(

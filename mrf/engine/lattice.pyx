@@ -34,7 +34,7 @@ cdef class Lattice:
     """The working memory of one thread. With `varying`, each token has its own transitions."""
 
     def __cinit__(self, int64_t labels, bint varying):
-        self.labels, self.width = labels, (labels + QUAD - 1) // QUAD * QUAD
+        self.labels, self.width = labels, padded(labels)
         self.stride = labels * self.width if varying else 0
         cdef int64_t square = (self.width + 3) * self.width
         cdef double* memory = <double*>reserve(&self.fixed, 5 * square * sizeof(double))
@@ -52,10 +52,13 @@ cdef class Lattice:
         self.shared_is_ready = False
 
     cdef int64_t load(self, const int64_t* starts, int64_t first, int64_t last) except -1 nogil:
-        """Make room for a block of the sequences from `first` to `last`, and return its end."""
-        cdef int64_t i, end = first, wanted = BLOCK_TOKENS // 16 if self.stride else BLOCK_TOKENS
-        while end < last and starts[end] - starts[first] < wanted:
-            end = min(last, end + (1 if self.stride else STREAMS))
+        """Make room for a block of the sequences from `first` to `last`, and return its end.
+
+        With a table for each token, a block is one sequence.
+        """
+        cdef int64_t i, end = first + 1 if self.stride else first
+        while not self.stride and end < last and starts[end] - starts[first] < BLOCK_TOKENS:
+            end = min(last, end + STREAMS)
         self.count, self.tokens = end - first, starts[end] - starts[first]
         cdef int64_t rows = self.tokens * self.width, tables = self.tokens * self.stride
         cdef int64_t size = 4 * rows + 2 * tables + (2 + STREAMS) * self.tokens + 3 * self.count + 1
@@ -72,6 +75,7 @@ cdef class Lattice:
         for i in range(self.count + 1):
             self.starts[i] = starts[first + i] - starts[first]
         plan_steps(self)
+        spend(self, 256 * self.tokens)
         return end
 
     cdef void add_ends(self, const double* start, const double* stop) noexcept nogil:
@@ -108,7 +112,7 @@ cdef class Lattice:
             for r in range(STREAMS):
                 if tokens[r] != IDLE:
                     finish_alpha(self, tokens[r])
-            spend(self, self.labels * width)
+            spend(self, 256 + self.labels * width)
         for sequence in range(self.count):
             self.totals[sequence] = fast_log_z(self, sequence)
             self.in_logs[sequence] = not (
@@ -146,7 +150,7 @@ cdef class Lattice:
             for r in range(STREAMS):
                 if tokens[r] != IDLE:
                     finish_beta(self, tokens[r] - 1)
-            spend(self, self.labels * width)
+            spend(self, 256 + self.labels * width)
         find_edges(self)
         for sequence in range(self.count):
             if self.in_logs[sequence]:
@@ -178,7 +182,7 @@ cdef class Lattice:
                 if tokens[r] != IDLE:
                     token = tokens[r] * width
                     add_scaled(self.forward + token, self.emissions + token, 1, width)
-            spend(self, self.labels * width)
+            spend(self, 256 + self.labels * width)
         for sequence in range(self.count):
             self.totals[sequence] = backtrack(self, sequence, path)
         return 0
@@ -229,7 +233,7 @@ cdef void plan_steps(Lattice lattice) noexcept nogil:
     cdef int64_t r, step, run, busy = 0, sequence = 0
     cdef int64_t* out = lattice.schedule
     while True:
-        while busy < (1 if lattice.stride else STREAMS) and sequence < lattice.count:
+        while busy < STREAMS and sequence < lattice.count:
             tokens[busy], ends[busy] = lattice.starts[sequence] + 1, lattice.starts[sequence + 1]
             busy += tokens[busy] < ends[busy]
             sequence += 1
@@ -283,10 +287,9 @@ cdef void weigh_emissions(Lattice lattice) noexcept nogil:
 
 cdef void weigh_transitions(Lattice lattice) noexcept nogil:
     """Shared weights last until the scores change. Those of single tokens go in `edges`."""
-    cdef int64_t step, token, i, j, width = lattice.width, size = lattice.labels * width
+    cdef int64_t token, i, j, width = lattice.width, size = lattice.labels * width
     if lattice.stride:
-        for step in range(lattice.steps):
-            token = lattice.schedule[step * STREAMS]
+        for token in range(1, lattice.tokens):
             close_padding(lattice, lattice.transitions + token * size, lattice.labels)
             lattice.peaks[token] += subtract_peak(
                 lattice.transitions + token * size, lattice.edges + token * size, size
@@ -386,11 +389,10 @@ cdef void set_aside(Lattice lattice, int64_t sequence) noexcept nogil:
 
 cdef int find_edges(Lattice lattice) except -1 nogil:
     # P(y[t-1] = i, y[t] = j) = alpha[t-1, i] M[t, i, j] message[t, j]
-    cdef int64_t sequence, step, token, i, j, count, width = lattice.width
+    cdef int64_t sequence, token, i, j, count, width = lattice.width
     cdef double* line
     if lattice.stride:
-        for step in range(lattice.steps):
-            token = lattice.schedule[step * STREAMS]
+        for token in range(1, lattice.tokens):
             for i in range(lattice.labels):
                 line = lattice.edges + token * lattice.stride + i * width
                 for j in range(width):
@@ -406,10 +408,7 @@ cdef int find_edges(Lattice lattice) except -1 nogil:
     token = 1
     while token < lattice.tokens:
         count = min(96, lattice.tokens - token)
-        add_outer_products(
-            lattice.forward + (token - 1) * width, lattice.weights + token * width, count, width,
-            lattice.edges,
-        )
+        add_outer_products(lattice, token, count)
         spend(lattice, count * width * width)
         token += count
     for i in range(lattice.labels * width):

@@ -7,46 +7,60 @@ cdef struct Product:  # out[r][c] = the sum over i of rows[r][i * step] * matrix
     int64_t step
     int64_t inner
     int64_t width
-    bint adds  # to what `out` holds
+
+
+# A row of a tile. The type fixes its length at compile time.
+ctypedef struct Narrow:
+    double[QUAD] columns
+
+ctypedef struct Medium:
+    double[2 * QUAD] columns
+
+ctypedef struct Wide:
+    double[3 * QUAD] columns
+
+ctypedef fused TileRow:
+    Narrow
+    Medium
+    Wide
 
 
 cdef inline void multiply_tile(
-    Semiring* ring, const Product* product, int64_t at, int64_t columns
+    Semiring* ring, TileRow* kind, const Product* product, int64_t at
 ) noexcept nogil:
-    """Some columns from `at` on. Their number is a constant wherever this is inlined."""
-    cdef double[STREAMS][3 * QUAD] sums
+    """The columns from `at` on. A wide tile may read past the matrix's rows, and drops that."""
+    cdef TileRow[STREAMS] sums
     cdef const double* line = product.matrix + at
-    cdef double* out
-    cdef double factor
-    cdef int64_t i, r, c
+    cdef const double* end = line + product.inner * product.width
+    cdef int64_t r, c, i = 0, columns = sizeof(TileRow) // sizeof(double)
     for r in range(STREAMS):
+        fill(sums[r].columns, zero(ring), columns)
+    while line < end:  # gcc would rearrange a counted loop, and move the sums to memory
         for c in range(columns):
-            sums[r][c] = zero(ring)
-    for i in range(product.inner):
-        for r in range(STREAMS):
-            factor = product.rows[r][i * product.step]
-            for c in range(columns):
-                sums[r][c] = plus(ring, sums[r][c], times(ring, factor, line[c]))
+            for r in range(STREAMS):
+                sums[r].columns[c] = plus(
+                    ring, sums[r].columns[c], times(ring, product.rows[r][i], line[c])
+                )
         line += product.width
+        i += product.step
     for r in range(STREAMS):
-        out = product.out[r] + at
-        if product.adds:
-            for c in range(columns):
-                out[c] += sums[r][c]
-        else:
-            for c in range(columns):
-                out[c] = sums[r][c]
+        for c in range(columns // QUAD):
+            if TileRow is not Wide or at + c * QUAD < product.width:
+                memcpy(product.out[r] + at + c * QUAD, &sums[r].columns[c * QUAD], 8 * QUAD)
 
 
-cdef void multiply(Semiring* ring, const Product* product) noexcept nogil:
+cdef inline void multiply(Semiring* ring, const Product* product) noexcept nogil:
     cdef int64_t at = 0
-    while at + 3 * QUAD <= product.width:
-        multiply_tile(ring, product, at, 3 * QUAD)
-        at += 3 * QUAD
-    if at + 2 * QUAD == product.width:
-        multiply_tile(ring, product, at, 2 * QUAD)
-    elif at < product.width:
-        multiply_tile(ring, product, at, QUAD)
+    if Semiring is MaxPlus:  # gcc leaves the maxima of a narrower tile scalar
+        while at < product.width:
+            multiply_tile(ring, <Wide*>NULL, product, at)
+            at += 3 * QUAD
+    else:
+        while at + 2 * QUAD <= product.width:
+            multiply_tile(ring, <Medium*>NULL, product, at)
+            at += 2 * QUAD
+        if at < product.width:
+            multiply_tile(ring, <Narrow*>NULL, product, at)
 
 
 cdef inline void multiply_step(
@@ -62,28 +76,26 @@ cdef inline void multiply_step(
     cdef Product product
     cdef const double* first = matrix.values
     cdef int64_t r, width = lattice.width
-    if stride or tokens[1] == IDLE:
+    if tokens[1] == IDLE:
         matrix.values = first + tokens[0] * stride
         vector_times_matrix(ring, source + tokens[0] * width, matrix, out + tokens[0] * width)
         return
     for r in range(STREAMS):
         product.rows[r] = source + (tokens[0] if tokens[r] == IDLE else tokens[r]) * width
         product.out[r] = lattice.table if tokens[r] == IDLE else out + tokens[r] * width
-    product.matrix, product.step, product.inner = first, 1, matrix.rows
-    product.width, product.adds = width, False
+    product.matrix, product.step, product.inner, product.width = first, 1, matrix.rows, width
     multiply(ring, &product)
 
 
-cdef void add_outer_products(
-    const double* left, const double* right, int64_t count, int64_t width, double* out
-) noexcept nogil:
-    """out[i, j] += the sum over t of left[t, i] * right[t, j], for a square `out`."""
+cdef void add_outer_products(Lattice lattice, int64_t first, int64_t count) noexcept nogil:
+    """edges[i, j] += the sum over `count` tokens t of forward[t - 1, i] * weights[t, j]."""
     cdef Product product
-    cdef int64_t group, r
-    product.matrix, product.step, product.inner = right, width, count
-    product.width, product.adds = width, True
+    cdef int64_t group, r, width = lattice.width
+    product.matrix, product.step = lattice.weights + first * width, width
+    product.inner, product.width = count, width
     for group in range(width // STREAMS):
         for r in range(STREAMS):
-            product.rows[r] = left + group * STREAMS + r
-            product.out[r] = out + (group * STREAMS + r) * width
+            product.rows[r] = lattice.forward + (first - 1) * width + group * STREAMS + r
+            product.out[r] = lattice.table + r * width
         multiply(<SumProduct*>NULL, &product)
+        add_scaled(lattice.edges + group * STREAMS * width, lattice.table, 1, STREAMS * width)

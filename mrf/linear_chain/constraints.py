@@ -1,0 +1,111 @@
+"""Which label may follow which: tagging schemes, and users' own rules."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from mrf.engine.chain_scores import Scores, split_sequences
+from mrf.engine.corpus import Corpus, Targets
+from mrf.engine.factors import Flags, Floats
+from mrf.errors import ModelError
+from mrf.model.variables import brief
+
+
+class Boundary(enum.Enum):
+    """The labels before the first token and after the last."""
+
+    START = "START"
+    STOP = "STOP"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+START, STOP = Boundary.START, Boundary.STOP
+
+Constraints = str | Collection[tuple[Any, Any]] | Callable[[Any, Any], object] | None
+
+# For each scheme, the prefixes that: begin a span, continue one, and leave one open.
+_SCHEMES = {
+    "BIO": ("B", "I", ""),
+    "IOB2": ("B", "I", ""),
+    "BIOES": ("BS", "IE", "BI"),
+    "IOBES": ("BS", "IE", "BI"),
+    "BILOU": ("BU", "IL", "BI"),
+    "BMES": ("BS", "ME", "BM"),
+}
+
+
+def constraint_scores(constraints: Constraints, labels: list[Any]) -> Floats:
+    """(labels + 2, labels): 0 or -inf for a label after each label, then as first, then as last."""
+    allowed = np.ones((len(labels) + 2, len(labels)), bool)
+    if isinstance(constraints, str):
+        allowed = _from_scheme(constraints, labels)
+    elif callable(constraints):
+        allowed[:-2] = [[bool(constraints(before, y)) for y in labels] for before in labels]
+    elif constraints is not None:
+        allowed = _from_pairs(constraints, labels)
+    return np.where(allowed, 0.0, -np.inf)
+
+
+def allowed_pairs(scores: Floats, labels: list[Any]) -> list[tuple[Any, Any]]:
+    """The pairs from which `constraint_scores` makes these scores."""
+    before = [*labels, START]
+    pairs = [(before[i], labels[j]) for i, j in np.argwhere(scores[:-1] == 0).tolist()]
+    return pairs + [(labels[j], STOP) for j in np.flatnonzero(scores[-1] == 0).tolist()]
+
+
+def check_targets(scores: Floats, corpus: Corpus, targets: Targets) -> None:
+    """Refuse labels that no path can match under the constraints."""
+    if not scores.any():
+        return
+    for first, last in split_sequences(corpus.starts, corpus.token_count // 10_000):
+        starts = corpus.starts[first : last + 1]
+        emissions = np.where(targets.allowed(slice(starts[0], starts[-1])), 0.0, -np.inf)
+        batch = Scores.of(emissions, scores[:-2], scores[-2], scores[-1], np.diff(starts))
+        table = np.empty(emissions.shape)
+        batch.maximise(1, table)
+        for token in np.flatnonzero(table.max(axis=1) < 0)[:1] + starts[0]:
+            sequence = starts.searchsorted(token, side="right") - 1
+            place = f"sequence {first + sequence}, token {token - starts[sequence]}"
+            raise ModelError(f"{place}: the constraints forbid its label in that place")
+
+
+def _from_scheme(name: str, labels: list[Any]) -> Flags:
+    if name.upper() not in _SCHEMES:
+        raise ModelError(f"unknown constraints {name!r}; the schemes are {', '.join(_SCHEMES)}")
+    begins, continues, leaves_open = _SCHEMES[name.upper()]
+    prefixes = [str(label)[:1].upper() for label in labels]
+    for label, prefix in zip(labels, prefixes, strict=True):
+        if prefix not in list(f"O{begins}{continues}") or str(label)[1:2] not in "-_":
+            examples = f"'O', '{begins[0]}' or '{continues[0]}-TYPE'"
+            raise ModelError(f"the label {label!r} is not in the {name} scheme, like {examples}")
+    types = np.array([str(label)[2:] for label in labels])
+    is_open, goes_on = np.isin(prefixes, list(leaves_open)), np.isin(prefixes, list(continues))
+    may_go_on = is_open if leaves_open else np.isin(prefixes, ["B", "I"])
+    same_span = may_go_on[:, None] & (types[:, None] == types)
+    return np.vstack([np.where(goes_on, same_span, ~is_open[:, None]), ~goes_on, ~is_open])
+
+
+def _from_pairs(pairs: Any, labels: list[Any]) -> Flags:
+    index = {label: i for i, label in enumerate(labels)}
+    allowed = np.zeros((len(labels) + 2, len(labels)), bool)
+    named: set[Any] = set()
+    try:
+        for before, label in pairs:
+            named |= {before, label}
+            if label is STOP and before in index:
+                allowed[-1, index[before]] = True
+            elif label in index and (before is START or before in index):
+                allowed[index.get(before, -2), index[label]] = True
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"constraints is a scheme's name, a function or (from, to) pairs, not {brief(pairs)}"
+        ) from None
+    allowed[-2] |= START not in named
+    allowed[-1] |= STOP not in named
+    return allowed

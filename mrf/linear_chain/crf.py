@@ -1,0 +1,324 @@
+"""The linear-chain CRF as an estimator, under sklearn-crfsuite's names."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mrf.engine.corpus import Corpus
+from mrf.engine.workers import Workers
+from mrf.errors import ConvergenceWarning, ModelError
+from mrf.inference.query import Seed
+from mrf.learning.optimiser import Result, check_integer
+from mrf.linear_chain.answers import label_lists, marginal_dicts
+from mrf.linear_chain.chain import Chain, ChainBatch
+from mrf.linear_chain.constraints import Constraints
+from mrf.linear_chain.drafts import draft_model, encode_training
+from mrf.linear_chain.encoding import checked_sequences
+from mrf.linear_chain.labels import encode_labelled, token_accuracies
+from mrf.linear_chain.monitor import HeldOut, Monitor, TrainingLog
+from mrf.linear_chain.options import Options, resolve_options
+from mrf.linear_chain.tagger import Tagger
+from mrf.linear_chain.template import Template
+from mrf.linear_chain.training import Problem, train
+from mrf.model.variables import brief
+
+_BATCH = 1024  # sequences that are encoded and answered together
+
+
+class Path(NamedTuple):
+    """A sequence's labels and their probability."""
+
+    labels: list[Any]
+    probability: float
+
+
+@dataclass(eq=False, repr=False)
+class CRF:
+    """A tagger that minimises -sum log P(y | x) + c1 |w|_1 + c2 |w|^2.
+
+    A sequence is a list of tokens, each a dict of features or a list of attribute names, or else a
+    dense or sparse matrix with a row for each token. The parameters up to `verbose` are
+    sklearn-crfsuite's, and None means the algorithm's default.
+
+    Parameters
+    ----------
+    algorithm : {"lbfgs", "l2sgd", "ap", "pa", "arow"}
+    template : Template, optional
+        Makes the attributes from plain tokens. Both all_possible options then default to True.
+    constraints : str, pairs or callable, optional
+        "BIO", "BIOES", "BILOU" or "BMES"; the allowed (from, to) pairs, which may hold `START` and
+        `STOP`; or a function that says if one label may follow another.
+    early_stopping : int, optional
+        Stop after this many iterations below the best accuracy on `X_dev`, and keep the best.
+    warm_start : bool
+        Whether `fit` goes on from the present model, adding any new features and labels.
+    random_state : int, optional
+        The seed of the online algorithms' shuffling.
+    n_jobs : int, optional
+        Threads; by default all cores.
+
+    Attributes
+    ----------
+    model_ : Tagger
+        The labels, attributes and weights. Like each fitted attribute, it is None before `fit`.
+    objective_, n_iter_, converged_, training_log_
+    metadata_ : dict
+        Any JSON data that is to be saved with the model.
+
+    Examples
+    --------
+    >>> X, y = [[{"w": "a"}, {"w": "b"}], [{"w": "b"}]], [["A", "B"], ["B"]]
+    >>> CRF().fit(X, y).predict([[{"w": "a"}, {"w": "b"}]])
+    [['A', 'B']]
+    """
+
+    algorithm: str | None = None
+    min_freq: float | None = None
+    all_possible_states: bool | None = None
+    all_possible_transitions: bool | None = None
+    c1: float | None = None
+    c2: float | None = None
+    max_iterations: int | None = None
+    num_memories: int | None = None
+    epsilon: float | None = None
+    period: int | None = None
+    delta: float | None = None
+    linesearch: str | None = None
+    max_linesearch: int | None = None
+    calibration_eta: float | None = None
+    calibration_rate: float | None = None
+    calibration_samples: int | None = None
+    calibration_candidates: int | None = None
+    calibration_max_trials: int | None = None
+    pa_type: int | None = None
+    c: float | None = None
+    error_sensitive: bool | None = None
+    averaging: bool | None = None
+    variance: float | None = None
+    gamma: float | None = None
+    verbose: bool = False
+    _: KW_ONLY
+    template: Template | None = None
+    constraints: Constraints = None
+    early_stopping: int | None = None
+    warm_start: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        self.model_: Tagger | None = None
+        self.objective_: float | None = None
+        self.n_iter_: int | None = None
+        self.converged_: bool | None = None
+        self.training_log_: TrainingLog | None = None
+        self.metadata_: dict[str, Any] = {}
+
+    def fit(
+        self,
+        X: Iterable[Any],
+        y: Iterable[Any],
+        X_dev: Iterable[Any] | None = None,
+        y_dev: Iterable[Any] | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Train on sequences and their labels. If it fails, the earlier model stays.
+
+        Parameters
+        ----------
+        X, y : iterables, read once
+            A token's label may be None (unknown) or a set of the labels that it may have.
+        X_dev, y_dev : optional
+            Held-out data, whose accuracy is logged and drives `early_stopping`.
+        sample_weight : a number for each sequence, optional
+        """
+        options = resolve_options(self.get_params())
+        if (X_dev is None) != (y_dev is None):
+            raise ModelError("give both X_dev and y_dev, or neither")
+        if self.early_stopping is not None:
+            check_integer("early_stopping", self.early_stopping, 1)
+            if X_dev is None:
+                raise ModelError("early_stopping needs held-out data: fit(X, y, X_dev, y_dev)")
+        workers, rng = Workers(self.n_jobs), np.random.default_rng(self.random_state)
+        old = self.model_ if self.warm_start else None
+        data = encode_training(X, y, sample_weight, self.template, old)
+        data = data.without_rare(0 if self.template is None else self.template.min_count, old)
+        draft = draft_model(data, options, self.constraints, self.template, old)
+        held_out = None if X_dev is None or y_dev is None else self._held_out(draft, X_dev, y_dev)
+        problem = Problem(draft.features, data.corpus, data.targets, draft.weights)
+        watching = options["max_iterations"], self.verbose, held_out, self.early_stopping
+        with workers, Monitor(draft.features.size, *watching) as monitor:
+            result = train(problem, options, monitor, workers, rng)
+        self._adopt(draft, result, monitor, options)
+        return self
+
+    def _held_out(self, draft: Tagger, X: Iterable[Any], y: Iterable[Any]) -> HeldOut:
+        try:
+            corpus, targets = encode_labelled(draft.encoder(), X, y, draft.labels, grows=False)
+        except ModelError as error:
+            raise ModelError(f"in the held-out data, {error}") from None
+        return lambda weights: token_accuracies(
+            replace(draft, weights=weights).decode(corpus, self.n_jobs), corpus, targets
+        )
+
+    def _adopt(self, draft: Tagger, result: Result, monitor: Monitor, options: Options) -> None:
+        weights, objective = result.weights, result.objective
+        if monitor.best is not None and monitor.best[1]["num"] < result.iterations:
+            weights, objective = monitor.best[0], monitor.best[1]["loss"]
+        self.model_ = replace(draft, weights=weights).pruned()
+        self.objective_, self.n_iter_ = objective, result.iterations
+        self.converged_, self.training_log_ = result.converged, monitor.log
+        # The mistake-driven algorithms have no objective: they run for their number of epochs.
+        if not result.converged and result.reason != "callback" and "c2" in options:
+            why = "max_iterations" if result.reason == "max_iterations" else "a failed line search"
+            message = f"training stopped at {why}, after {self.n_iter_} iterations, unconverged"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def predict(self, X: Iterable[Any]) -> list[list[Any]]:
+        """The most probable labels of each sequence."""
+        return [path for corpus in self._batches(X) for path in self._decode(corpus)]
+
+    def predict_single(self, xseq: Any) -> list[Any]:
+        """The most probable labels of one sequence."""
+        return self._decode(self._encode(xseq))[0]
+
+    def predict_marginals(self, X: Iterable[Any]) -> list[list[dict[Any, float]]]:
+        """For each token of each sequence, {label: probability}."""
+        return [tokens for corpus in self._batches(X) for tokens in self._marginals(corpus)]
+
+    def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
+        """For each token of one sequence, {label: probability}."""
+        return self._marginals(self._encode(xseq))[0]
+
+    def predict_top_k(self, X: Iterable[Any], k: int) -> list[list[Path]]:
+        """The k most probable paths of each sequence, best first."""
+        labels = self.fitted_model().labels
+        return [
+            [
+                Path([labels[i] for i in s.states.tolist()], _probability(s.log_score - log_z))
+                for s in best
+            ]
+            for batch in map(self.fitted_model().chains, self._batches(X))
+            for best, log_z in zip(batch.top_k(k), batch.log_z.tolist(), strict=True)
+        ]
+
+    def probability(self, xseq: Any, labels: Sequence[Any], position: int | None = None) -> float:
+        """P of a sequence's labels or, given a `position`, of the span that starts there."""
+        known = self.fitted_model().labels
+        for label in labels:
+            if label not in known:
+                raise ModelError(f"unknown label {label!r}; the labels are {brief(known)}")
+        states = [known.index(label) for label in labels]
+        return _probability(self.chain(xseq).log_probability(states, position))
+
+    def chain(self, xseq: Any) -> Chain:
+        """The distribution of one sequence's labels. Its states index `classes_`."""
+        return self.fitted_model().chains(self._encode(xseq))[0]
+
+    def chains(self, X: Iterable[Any]) -> ChainBatch:
+        """The distributions of many sequences."""
+        corpus = self.fitted_model().encoder().encode(checked_sequences("X", X))
+        return self.fitted_model().chains(corpus, self.n_jobs)
+
+    def score(
+        self, X: Iterable[Any], y: Iterable[Any], sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The share of the labelled tokens that are predicted right."""
+        model = self.fitted_model()
+        corpus, targets = encode_labelled(
+            model.encoder(), X, y, model.labels, grows=False, sample_weight=sample_weight
+        )
+        return token_accuracies(model.decode(corpus, self.n_jobs), corpus, targets)[0]
+
+    def fitted_model(self) -> Tagger:
+        """`model_`, or an error if there is none yet."""
+        if self.model_ is None:
+            raise ModelError("this CRF is not fitted yet; call fit, or mrf.io.read_crf")
+        return self.model_
+
+    def _encode(self, xseq: Any) -> Corpus:
+        return self.fitted_model().encoder().encode((xseq,))
+
+    def _batches(self, X: Iterable[Any]) -> Iterator[Corpus]:
+        encoder = self.fitted_model().encoder()
+        if type(X) is list and len(X) <= _BATCH:
+            yield encoder.encode(X)
+            return
+        sequences = iter(checked_sequences("X", X))
+        while (corpus := encoder.encode(islice(sequences, _BATCH))).sequence_count:
+            yield corpus
+
+    def _decode(self, corpus: Corpus) -> list[list[Any]]:
+        model = self.fitted_model()
+        return label_lists(model.decode(corpus, self.n_jobs), corpus.starts, model.labels)
+
+    def _marginals(self, corpus: Corpus) -> list[list[dict[Any, float]]]:
+        model = self.fitted_model()
+        return marginal_dicts(model.marginals(corpus, self.n_jobs), corpus.starts, model.labels)
+
+    @property
+    def classes_(self) -> list[Any] | None:
+        """The labels, in the order of their first appearance."""
+        return None if self.model_ is None else list(self.model_.labels)
+
+    @property
+    def attributes_(self) -> list[str] | None:
+        """The attributes that have a weight."""
+        return None if self.model_ is None else self.model_.attributes.strings()
+
+    @property
+    def num_attributes_(self) -> int | None:
+        return None if self.model_ is None else len(self.model_.attributes)
+
+    @property
+    def state_features_(self) -> dict[tuple[str, Any], float] | None:
+        """{(attribute, label): weight}, without those of 0."""
+        return None if self.model_ is None else self.model_.state_weights
+
+    @property
+    def transition_features_(self) -> dict[tuple[Any, Any], float] | None:
+        """{(from, to): weight}, without those of 0."""
+        return None if self.model_ is None else self.model_.transition_weights
+
+    @property
+    def size_(self) -> int | None:
+        """About how many bytes the saved model takes."""
+        if (model := self.model_) is None:
+            return None
+        parts = model.weights, *model.features, *model.attributes.arrays()
+        return sum(np.asarray(part).nbytes for part in parts)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments."""
+        for name in params.keys() - self.get_params():
+            raise ModelError(f"CRF has no parameter {name!r}")
+        vars(self).update(params)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.model_ is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags  # type: ignore  # only scikit-learn calls this
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=True))
+
+    def __repr__(self) -> str:
+        changed = (
+            part.name for part in fields(self) if getattr(self, part.name) is not part.default
+        )
+        return f"CRF({', '.join(f'{name}={brief(getattr(self, name))}' for name in changed)})"
+
+
+def _probability(log_probability: float) -> float:
+    return min(1.0, float(np.exp(log_probability)))

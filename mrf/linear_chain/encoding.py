@@ -1,0 +1,70 @@
+"""From X to a corpus: as items that are attributes already, or as tokens under a template."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mrf.engine.corpus import Attributes, Corpus
+from mrf.engine.factors import starts_of
+from mrf.engine.string_table import StringTable
+from mrf.errors import ModelError
+from mrf.linear_chain.items import ItemEncoder
+from mrf.linear_chain.template import Template
+
+
+class Encoder(Protocol):
+    @property
+    def columns(self) -> int:
+        """The width of the matrices that it has seen, or 0."""
+
+    def encode(self, sequences: Iterable[Any]) -> Corpus: ...
+
+
+class _TemplateEncoder(NamedTuple):
+    template: Template
+    attributes: StringTable
+    pair_attributes: StringTable
+    grows: bool
+    columns: int = 0
+
+    def encode(self, sequences: Iterable[Any]) -> Corpus:
+        lengths, ids, pair_ids = self.template.encode(sequences, *self[1:4])
+        pairs = Attributes.from_rows(pair_ids) if pair_ids.shape[1] else None
+        return Corpus(starts_of(lengths), Attributes.from_rows(ids), pairs)
+
+
+def new_encoder(
+    template: Template | None,
+    attributes: StringTable,
+    pair_attributes: StringTable,
+    grows: bool,
+    columns: int = 0,
+) -> Encoder:
+    """With `grows`, new attributes are added to the tables. Otherwise they are dropped."""
+    if template is None:
+        return ItemEncoder(attributes, grows, columns)
+    if not isinstance(template, Template):
+        raise ModelError(f"template must be a Template, not {type(template).__name__}")
+    return _TemplateEncoder(template, attributes, pair_attributes, grows)
+
+
+def drop_rare(
+    found: Attributes, names: StringTable, min_count: int, known: int
+) -> tuple[Attributes, StringTable]:
+    """Without the attributes seen fewer than `min_count` times. The first `known` all stay."""
+    kept = np.bincount(found.ids, minlength=len(names)) >= min_count
+    kept[:known] = True
+    new_ids = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+    return found.renumbered(new_ids), names.select(np.flatnonzero(kept))
+
+
+def checked_sequences(name: str, given: Any) -> Iterable[Any]:
+    """X or y, if it can be a list of sequences."""
+    if isinstance(given, str | bytes | dict) or not isinstance(given, Iterable):
+        raise ModelError(f"{name} must be a list of sequences, not {type(given).__name__}")
+    if hasattr(given, "tocsr") or hasattr(given, "itertuples"):
+        raise ModelError(f"{name} must be a list with a table for each sequence, not one table")
+    return given

@@ -1,0 +1,87 @@
+"""Watching a fit: the log, the progress bar, and early stopping on held-out data."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from mrf.engine.factors import Floats
+from mrf.progress import progress_bar
+
+HeldOut = Callable[[Floats], tuple[float, float]]  # weights -> token and sequence accuracy
+
+
+@dataclass
+class TrainingLog:
+    """`iterations` has a dict for each iteration, under python-crfsuite's keys.
+
+    They are num, loss, time, feature_norm and active_features, and with held-out data
+    item_accuracy_float and instance_accuracy_float.
+    """
+
+    featgen_num_features: int
+    iterations: list[dict[str, Any]] = field(default_factory=list, repr=False)
+
+    @property
+    def last_iteration(self) -> dict[str, Any] | None:
+        return self.iterations[-1] if self.iterations else None
+
+
+class Monitor:
+    """With `patience`, it keeps the weights of the best held-out accuracy in `best`."""
+
+    def __init__(
+        self,
+        feature_count: int,
+        limit: int,
+        verbose: bool = False,
+        held_out: HeldOut | None = None,
+        patience: int | None = None,
+    ) -> None:
+        self.log = TrainingLog(feature_count)
+        self.best: tuple[Floats, dict[str, Any]] | None = None
+        self._verbose, self._held_out, self._patience = verbose, held_out, patience
+        total = limit if 0 < limit < 2**31 - 1 else None
+        self._bar = progress_bar("training", total, show=False if verbose else None)
+        self._time = time.perf_counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._bar.close()
+
+    def record(self, weights: Floats, loss: float) -> bool:
+        """Note an iteration. True if it is time to stop."""
+        before, self._time = self._time, time.perf_counter()
+        entry = {
+            "num": len(self.log.iterations) + 1,
+            "loss": loss,
+            "time": self._time - before,
+            "feature_norm": math.sqrt(squared_norm(weights)),
+            "active_features": int(np.count_nonzero(weights != 0)),
+        }
+        self.log.iterations.append(entry)
+        status = f"loss {loss:.2f}, {entry['active_features']} active features"
+        if self._held_out is not None:
+            entry["item_accuracy_float"], entry["instance_accuracy_float"] = self._held_out(weights)
+            status += f", held-out accuracy {entry['item_accuracy_float']:.4f}"
+        if self._verbose:
+            print(f"iteration {entry['num']}: {status}, {entry['time']:.3f} s", flush=True)
+        self._bar.set_postfix_str(status, refresh=False)
+        self._bar.update()
+        if self._patience is None:
+            return False
+        # A tie goes to the later weights: accuracy is often flat before it rises.
+        if self.best is None or entry["item_accuracy_float"] >= self.best[1]["item_accuracy_float"]:
+            self.best = weights.copy(), entry
+        return bool(entry["num"] - self.best[1]["num"] >= self._patience)
+
+
+def squared_norm(weights: Floats) -> float:
+    return float(np.einsum("i,i", weights, weights))  # BLAS would leave its threads spinning
