@@ -1,0 +1,119 @@
+"""A target on a padded batch, as a function of emissions, transitions, start and stop scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from mrf.engine.chain_scores import Scores, map_sequences, split_sequences
+from mrf.engine.factors import Flags, Floats
+from mrf.model.potentials import LARGEST_LOG
+from mrf.torch.bridge import Arrays, are_scores, to_doubles
+from mrf.torch.covariance import Answer, score_arrays
+from mrf.torch.padding import Padding
+from mrf.torch.targets import Target
+
+Result = TypeVar("Result")
+
+# Float64 copies of this many emissions stay in the cache, and the allocator reuses their memory.
+_PIECE_ENTRIES = 1 << 17
+_LEAST_SEQUENCES = 4  # in a piece, so that the lattice's steps are products of matrices
+
+
+def packed_scores(padding: Padding, arrays: Arrays, rows: slice = slice(None)) -> Scores:
+    emissions = padding.pack(arrays[0][rows], np.float64)
+    transitions, start, stop = map(to_doubles, arrays[1:])
+    return Scores.of(emissions, transitions, start, stop, padding.lengths)
+
+
+class _Piece(NamedTuple):
+    """Some consecutive sequences, with scores that the engine can take."""
+
+    rows: slice
+    padding: Padding
+    target: Target
+    scores: Scores
+    spoiled: Flags  # the sequences that had a NaN or +inf, now replaced
+
+
+class BatchFunction(NamedTuple):
+    """A sequence with a NaN among its scores gives NaN, and one that gives -inf has no gradient."""
+
+    target: Target
+    padding: Padding
+    n_jobs: int
+
+    def values(self, arrays: Arrays) -> Floats:
+        def run(piece: _Piece) -> Floats:
+            return np.where(piece.spoiled, np.nan, piece.target.values(piece.scores))
+
+        return np.concatenate(self._map(run, arrays))
+
+    def differentiate(self, arrays: Arrays, weights: Floats | None) -> tuple[Floats, Arrays]:
+        return self._derive(_differentiate, arrays, weights)
+
+    def change(self, arrays: Arrays, weights: Floats, direction: Arrays) -> tuple[Floats, Arrays]:
+        def run(piece: _Piece, weights: Floats) -> Answer:
+            moves = packed_scores(piece.padding, direction, piece.rows)
+            is_finite = all(np.isfinite(array).all() for array in (weights, *score_arrays(moves)))
+            if piece.spoiled.any() or not is_finite:
+                return weights * np.nan, moves.emissions * np.nan, moves.transitions * np.nan
+            is_possible = piece.target.values(piece.scores) > -np.inf
+            slopes, nodes, edges = piece.target.change(piece.scores, weights * is_possible, moves)
+            return slopes * is_possible, nodes, edges
+
+        return self._derive(run, arrays, weights)
+
+    def _derive(
+        self, answer: Callable[[_Piece, Floats], Answer], arrays: Arrays, weights: Floats | None
+    ) -> tuple[Floats, Arrays]:
+        """Put the pieces' answers together, with a derivative for each of the arrays."""
+        factors = np.ones(len(arrays[0])) if weights is None else weights
+        values, padded = np.empty(len(factors)), np.empty_like(arrays[0])
+
+        def run(piece: _Piece) -> list[Floats]:
+            values[piece.rows], nodes, edges = answer(piece, factors[piece.rows])
+            piece.padding.unpack(nodes, padded[piece.rows])
+            return [edges, *(nodes[tokens].sum(axis=0) for tokens in piece.scores.ends)]
+
+        sums = [reduce(np.add, parts) for parts in zip(*self._map(run, arrays), strict=True)]
+        return values, [padded, *sums]
+
+    def _map(self, function: Callable[[_Piece], Result], arrays: Arrays) -> list[Result]:
+        starts, labels = self.padding.starts, arrays[0].shape[2]
+
+        def run(first: int, last: int) -> list[Result]:
+            entries = int(starts[last] - starts[first]) * labels
+            count = min(entries // _PIECE_ENTRIES, (last - first) // _LEAST_SEQUENCES)
+            cuts = split_sequences(starts[first : last + 1], count)
+            return [function(self._piece(arrays, first + a, first + b)) for a, b in cuts]
+
+        return list(chain.from_iterable(map_sequences(run, starts, labels, self.n_jobs)))
+
+    def _piece(self, arrays: Arrays, first: int, last: int) -> _Piece:
+        rows, tokens = slice(first, last), slice(*self.padding.starts[[first, last]])
+        padding = Padding(self.padding.kept[rows])
+        scores, spoiled = packed_scores(padding, arrays, rows), np.zeros(last - first, bool)
+        given = score_arrays(scores)
+        if not all(map(are_scores, given)):
+            owners = np.arange(scores.count).repeat(padding.lengths)
+            spoiled[owners[~(scores.emissions <= LARGEST_LOG).all(axis=1)]] = True
+            spoiled |= not all(map(are_scores, given[1:]))
+            mended = (np.where(array <= LARGEST_LOG, array, 0) for array in given)
+            scores = Scores._make([*mended, *scores[4:]])
+        return _Piece(rows, padding, self.target.part(tokens), scores, spoiled)
+
+
+def _differentiate(piece: _Piece, weights: Floats) -> Answer:
+    _, padding, target, scores, spoiled = piece
+    spoiled = spoiled | ~np.isfinite(weights)
+    values, nodes, edges = target.differentiate(scores, np.where(spoiled, 0, weights))
+    if (flat := values == -np.inf).any():
+        _, nodes, edges = target.differentiate(scores, np.where(spoiled | flat, 0, weights))
+    if (counted := spoiled & (weights != 0)).any():
+        nodes[counted.repeat(padding.lengths)] = edges[:] = np.nan
+    return np.where(spoiled, np.nan, values), nodes, edges

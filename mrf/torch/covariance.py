@@ -1,0 +1,65 @@
+"""Exact second derivatives of a chain's log Z, from the first derivatives of a larger chain.
+
+A direction gives each path a score V, the sum of its terms. Along it, log Z changes by E[V], and
+the expected counts change by Cov(counts, V) = E[V counts] - E[V] E[counts]. If no term is negative,
+weighing each path by V is the same as marking one of its terms and multiplying by that. So it is a
+chain with three copies of the labels: before the mark, at a marked token, and after the mark.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from mrf.engine.chain_scores import Scores
+from mrf.engine.factors import Floats
+
+# A number for each sequence, and a derivative for the emissions and for the transitions.
+Answer = tuple[Floats, Floats, Floats]
+
+
+def score_arrays(scores: Scores) -> tuple[Floats, ...]:
+    """The emissions, transitions, start and stop scores. The layer always has all four."""
+    return cast("tuple[Floats, ...]", scores[:4])
+
+
+def covariances(scores: Scores, weights: Floats, direction: Scores) -> Answer:
+    """Each sequence's E[V], and the weighted covariances of V with the counts."""
+    tokens, labels = scores.emissions.shape
+    on_nodes, on_edges, *at_ends = score_arrays(direction)
+    on_nodes = on_nodes.copy()
+    for ends, terms in zip(scores.ends, at_ends, strict=True):
+        on_nodes[ends] += terms
+    log_z = scores.log_z(1)
+    log_z[log_z == -np.inf] = 0
+    means, nodes, edges = (
+        np.zeros(scores.count),
+        np.zeros((tokens, labels)),
+        np.zeros((labels,) * 2),
+    )
+    for sign in 1, -1:
+        marked = _marked(scores, sign * on_nodes, sign * on_edges)
+        part = sign * np.exp(marked.log_z(1) - log_z)
+        _, marked_nodes, marked_edges = marked.expect(weights * part, 1)
+        means += part
+        nodes += marked_nodes.reshape(tokens, 3, labels).sum(axis=1)
+        edges += marked_edges.reshape(3, labels, 3, labels).sum(axis=(0, 2))
+    _, plain_nodes, plain_edges = scores.expect(weights * means, 1)
+    return means, nodes - plain_nodes, edges - plain_edges
+
+
+def _marked(scores: Scores, on_nodes: Floats, on_edges: Floats) -> Scores:
+    """The chain in which a path's weight is multiplied by the sum of its positive terms."""
+    nodes, edges, start, stop = score_arrays(scores)
+    with np.errstate(divide="ignore"):
+        node_marks, edge_marks = np.log(on_nodes.clip(0)), np.log(on_edges.clip(0))
+    never = np.full(edges.shape, -np.inf)
+    return scores._replace(
+        emissions=np.hstack([nodes, nodes + node_marks, nodes]),
+        transitions=np.block(
+            [[edges, edges, edges + edge_marks], [never, never, edges], [never, never, edges]]
+        ),
+        start=np.hstack([start, start, never[0]]),
+        stop=np.hstack([never[0], stop, stop]),
+    )

@@ -1,0 +1,91 @@
+"""What the layer computes for each sequence: log Z, or the log-likelihood of what is known.
+
+Each has `values`, their weighted gradients, and the `change` of both along a direction.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mrf.engine.chain_scores import Scores
+from mrf.engine.factors import Flags, Floats, Longs
+from mrf.linear_chain.chain import ChainBatch
+from mrf.torch.covariance import Answer, covariances
+
+
+class LogPartition:
+    """log Z, whose gradient for the emissions is the marginals."""
+
+    def part(self, tokens: slice) -> LogPartition:
+        return self
+
+    def values(self, scores: Scores) -> Floats:
+        return scores.log_z(1)
+
+    def differentiate(self, scores: Scores, weights: Floats) -> Answer:
+        return scores.expect(weights, 1)
+
+    def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
+        return covariances(scores, weights, direction)
+
+
+@dataclass(frozen=True)
+class PathLikelihood:
+    """score(path) - log Z, whose gradient is the observed counts less the expected ones."""
+
+    path: Longs
+
+    def part(self, tokens: slice) -> PathLikelihood:
+        return PathLikelihood(self.path[tokens])
+
+    def values(self, scores: Scores) -> Floats:
+        return _ratio(self._score(scores), scores.log_z(1))
+
+    def differentiate(self, scores: Scores, weights: Floats) -> Answer:
+        log_z, nodes, edges = scores.expect(-weights, 1)
+        path, counts = self.path, weights.repeat(np.diff(scores.starts))
+        nodes[np.arange(len(path)), path] += counts
+        counts[scores.ends[0]] = 0  # no edge leads to a first token
+        np.add.at(edges.reshape(-1), path[:-1] * len(edges) + path[1:], counts[1:])
+        return _ratio(self._score(scores), log_z), nodes, edges
+
+    def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
+        means, nodes, edges = covariances(scores, -weights, direction)
+        return self._score(direction) - means, nodes, edges
+
+    def _score(self, scores: Scores) -> Floats:
+        return ChainBatch.from_scores(scores).log_score(self.path)
+
+
+@dataclass(frozen=True)
+class SetLikelihood:
+    """log Z over the paths of `allowed` labels, less log Z over all."""
+
+    allowed: Flags
+
+    def part(self, tokens: slice) -> SetLikelihood:
+        return SetLikelihood(self.allowed[tokens])
+
+    def values(self, scores: Scores) -> Floats:
+        return _ratio(self._narrowed(scores).log_z(1), scores.log_z(1))
+
+    def differentiate(self, scores: Scores, weights: Floats) -> Answer:
+        part, whole = (s.expect(weights, 1) for s in (self._narrowed(scores), scores))
+        return _ratio(part[0], whole[0]), part[1] - whole[1], part[2] - whole[2]
+
+    def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
+        part, whole = (covariances(s, weights, direction) for s in (self._narrowed(scores), scores))
+        return part[0] - whole[0], part[1] - whole[1], part[2] - whole[2]
+
+    def _narrowed(self, scores: Scores) -> Scores:
+        return scores._replace(emissions=np.where(self.allowed, scores.emissions, -np.inf))
+
+
+Target = LogPartition | PathLikelihood | SetLikelihood
+
+
+def _ratio(part: Floats, whole: Floats) -> Floats:
+    """The log of part over whole, given as logs; -inf where both are nothing."""
+    return part - np.where(part > -np.inf, whole, 0)
