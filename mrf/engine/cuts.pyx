@@ -33,6 +33,13 @@ cdef enum:
     ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C
 
 
+cdef struct Choice:  # the states that a pair chooses between
+    int32_t first_keeps
+    int32_t first_takes
+    int32_t second_keeps
+    int32_t second_takes
+
+
 cdef struct Corners:  # the logs of a pair by which of the two takes
     double neither
     double first
@@ -60,6 +67,7 @@ cdef class Cut:
     cdef const int32_t* fixed
     cdef int32_t* states  # scratch for looking up a factor that also has fixed variables
     cdef int32_t* factor_arcs
+    cdef bint all_are_free
     cdef list arrays
     cdef readonly int64_t wide_factor
 
@@ -74,16 +82,12 @@ cdef class Cut:
         self.net.active = Queue(ints(queues), count, 0, 0)
         self.net.orphans = Queue(ints(queues) + count, count, 0, 0)
         self.arrays = [factors, fixed, nodes, queues, states, factor_arcs]
+        self.all_are_free = fixed.max(initial=-1) < 0
         self.wide_factor = count_arcs(self)
         if self.wide_factor == NONE:
             self.arrays.append(np.empty(self.net.nodes[count].first_arc * sizeof(Arc), np.uint8))
             self.net.arcs = <Arc*>address(self.arrays[len(self.arrays) - 1], 1)
             link_arcs(self)
-
-    @property
-    def steps(self):
-        """The work done so far."""
-        return self.net.steps
 
     def load(self, keep, take):
         """Pose a choice, and return the first factor that is not submodular for it, or -1.
@@ -93,15 +97,12 @@ cdef class Cut:
         """
         cdef const int32_t* kept = ints(keep)
         cdef const int32_t* taken = ints(take)
-        cdef int64_t variable, factor, culprit = NONE
+        cdef int64_t variable, culprit
         with nogil:
             for variable in range(self.net.node_count):
                 self.net.nodes[variable].excess = 0
-            for factor in range(self.view.factor_count):
-                if not load_factor(self, factor, kept, taken) and culprit == NONE:
-                    culprit = factor
+            culprit = load_factors(self, kept, taken)
             plant_trees(&self.net)
-        self.net.steps += self.view.factor_count
         return culprit
 
     def advance(self):
@@ -152,7 +153,7 @@ cdef class Cut:
             if free_pair(self, factor, pair) < 2:
                 continue
             for differ in range(2):
-                logs = corners_of(self, factor, pair, 0, 1, 1 - differ, differ)
+                logs = corners_of(self, factor, pair, Choice(0, 1, 1 - differ, differ))
                 if not split(logs).is_submodular:
                     unite(leaders, 2 * pair[0], 2 * pair[1] + differ)
                     unite(leaders, 2 * pair[0] + 1, 2 * pair[1] + 1 - differ)
@@ -180,8 +181,11 @@ cdef inline void unite(int32_t* leaders, int32_t first, int32_t second) noexcept
 cdef inline int64_t free_pair(Cut cut, int64_t factor, int32_t* pair) noexcept nogil:
     """How many free variables a factor has. The first two go into `pair`."""
     cdef const int32_t* scope = scope_of(&cut.view, factor)
-    cdef int64_t axis, count = 0
-    for axis in range(arity_of(&cut.view, factor)):
+    cdef int64_t axis, count = 0, arity = arity_of(&cut.view, factor)
+    if cut.all_are_free and 0 < arity <= 2:
+        pair[0], pair[1] = scope[0], scope[arity - 1]
+        return arity
+    for axis in range(arity):
         if cut.fixed[scope[axis]] < 0:
             if count < 2:
                 pair[count] = scope[axis]
@@ -223,33 +227,23 @@ cdef void link_arcs(Cut cut) noexcept nogil:
 cdef inline double log_at(
     Cut cut, int64_t factor, const int32_t* pair, int32_t first, int32_t second
 ) noexcept nogil:
+    cdef const double* values = values_of(&cut.view, factor)
+    if kind_of(&cut.view, factor) != DENSE:
+        return structured_log(kind_of(&cut.view, factor), values, first, second)
+    if arity_of(&cut.view, factor) == 2:
+        return values[<int64_t>first * cut.view.cardinalities[pair[1]] + second]
     cut.states[pair[0]], cut.states[pair[1]] = first, second
     return log_weight(&cut.view, factor, cut.states)
 
 
 cdef inline Corners corners_of(
-    Cut cut,
-    int64_t factor,
-    const int32_t* pair,
-    int64_t first_keeps,
-    int64_t first_takes,
-    int64_t second_keeps,
-    int64_t second_takes,
+    Cut cut, int64_t factor, const int32_t* pair, Choice choice
 ) noexcept nogil:
-    cdef const double* values = values_of(&cut.view, factor)
-    cdef uint8_t kind = kind_of(&cut.view, factor)
-    if kind != DENSE:
-        return Corners(
-            structured_log(kind, values, first_keeps, second_keeps),
-            structured_log(kind, values, first_takes, second_keeps),
-            structured_log(kind, values, first_keeps, second_takes),
-            structured_log(kind, values, first_takes, second_takes),
-        )
     return Corners(
-        log_at(cut, factor, pair, first_keeps, second_keeps),
-        log_at(cut, factor, pair, first_takes, second_keeps),
-        log_at(cut, factor, pair, first_keeps, second_takes),
-        log_at(cut, factor, pair, first_takes, second_takes),
+        log_at(cut, factor, pair, choice.first_keeps, choice.second_keeps),
+        log_at(cut, factor, pair, choice.first_takes, choice.second_keeps),
+        log_at(cut, factor, pair, choice.first_keeps, choice.second_takes),
+        log_at(cut, factor, pair, choice.first_takes, choice.second_takes),
     )
 
 
@@ -289,39 +283,59 @@ cdef bint repels(Cut cut, int64_t factor, const int32_t* pair) noexcept nogil:
         shared = 2
     for a in range(shared):
         for b in range(a):
-            if not split(corners_of(cut, factor, pair, a, b, a, b)).is_submodular:
+            if not split(corners_of(cut, factor, pair, Choice(a, b, a, b))).is_submodular:
                 return True
     return False
 
 
-cdef inline bint load_factor(
-    Cut cut, int64_t factor, const int32_t* keep, const int32_t* take
-) noexcept nogil:
+cdef inline bint is_same(Choice a, Choice b) noexcept nogil:
+    return (
+        (a.first_keeps == b.first_keeps)
+        & (a.first_takes == b.first_takes)
+        & (a.second_keeps == b.second_keeps)
+        & (a.second_takes == b.second_takes)
+    )
+
+
+cdef int64_t load_factors(Cut cut, const int32_t* keep, const int32_t* take) noexcept nogil:
     cdef int32_t[2] pair
-    cdef int64_t count = free_pair(cut, factor, pair)
-    if count == 0:
-        return True
-    cdef int32_t i = pair[0], j
-    if count == 2:
-        j = pair[1]
-        return load_pair(
-            &cut.net,
-            split(corners_of(cut, factor, pair, keep[i], take[i], keep[j], take[j])),
-            cut.net.arcs + cut.factor_arcs[factor],
-            cut.net.nodes + i,
-            cut.net.nodes + j,
-        )
-    cut.states[i] = keep[i]
-    cdef double kept = log_weight(&cut.view, factor, cut.states)
-    cut.states[i] = take[i]
-    cut.net.nodes[i].excess += log_weight(&cut.view, factor, cut.states) - kept
-    return True
+    cdef int64_t factor, count, culprit = NONE
+    cdef int32_t table, last_table = NONE
+    cdef Choice choice, last = Choice(0, 0, 0, 0)
+    cdef Split parts = Split(0, 0, 0, 0, True)
+    for factor in range(cut.view.factor_count):
+        count = free_pair(cut, factor, pair)
+        if count == 1:
+            cut.net.nodes[pair[0]].excess += gain_of(cut, factor, pair[0], keep, take)
+        elif count == 2:
+            table = cut.view.table_ids[factor]
+            choice = Choice(keep[pair[0]], take[pair[0]], keep[pair[1]], take[pair[1]])
+            # Neighbours in an image mostly share their table and their states.
+            if table != last_table or not is_same(choice, last):
+                parts, last = split(corners_of(cut, factor, pair, choice)), choice
+                last_table = table if arity_of(&cut.view, factor) == 2 else NONE
+                if not parts.is_submodular and culprit == NONE:
+                    culprit = factor
+            load_pair(&cut.net, &parts, cut.net.arcs + cut.factor_arcs[factor], pair)
+    return culprit
 
 
-cdef inline bint load_pair(
-    Network* net, Split pair, Arc* arc, Node* first, Node* second
+cdef inline double gain_of(
+    Cut cut, int64_t factor, int32_t variable, const int32_t* keep, const int32_t* take
 ) noexcept nogil:
-    first.excess += pair.first_gain
-    second.excess += pair.second_gain
-    arc.residual, net.arcs[arc.reverse].residual = pair.first_loss, pair.second_loss
-    return pair.is_submodular
+    """What a factor with one free variable gains if that takes."""
+    cdef const double* logs = values_of(&cut.view, factor)
+    if arity_of(&cut.view, factor) == 1:
+        return logs[take[variable]] - logs[keep[variable]]
+    cut.states[variable] = keep[variable]
+    cdef double kept = log_weight(&cut.view, factor, cut.states)
+    cut.states[variable] = take[variable]
+    return log_weight(&cut.view, factor, cut.states) - kept
+
+
+cdef inline void load_pair(
+    Network* net, const Split* parts, Arc* arc, const int32_t* pair
+) noexcept nogil:
+    net.nodes[pair[0]].excess += parts.first_gain
+    net.nodes[pair[1]].excess += parts.second_gain
+    arc.residual, net.arcs[arc.reverse].residual = parts.first_loss, parts.second_loss

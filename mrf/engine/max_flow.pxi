@@ -85,8 +85,8 @@ cdef inline void push(Network* net, Arc* arc, double amount) noexcept nogil:
 
 
 cdef void plant_trees(Network* net) noexcept nogil:
-    """Start from the capacities. The sink's roots wait to be reached, which saves a scan."""
-    cdef int32_t index
+    """Start from the capacities. A root of the sink is active only if it has room to grow."""
+    cdef int32_t index, arc
     cdef Node* node
     net.active.size = net.orphans.size = net.paths = 0
     for index in range(net.node_count):
@@ -96,8 +96,14 @@ cdef void plant_trees(Network* net) noexcept nogil:
         node = net.nodes + index
         node.side = (node.excess > 0) - (node.excess < 0)
         node.parent, node.stamp, node.depth, node.is_active = ROOT, 0, 0, False
+    for index in range(net.node_count):
+        node = net.nodes + index
         if node.side == SOURCE:
             activate(net, index)
+        elif node.side == LOOSE:
+            for arc in range(node.first_arc, node[1].first_arc):
+                if net.nodes[net.arcs[arc].head].side == SINK and net.arcs[arc].residual > 0:
+                    activate(net, net.arcs[arc].head)
 
 
 cdef inline void feed_neighbours(Network* net, Node* node) noexcept nogil:

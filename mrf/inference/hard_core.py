@@ -8,6 +8,7 @@ Savchynskyy, AAAI 2018).
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -19,17 +20,20 @@ from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, starts_of
 from mrf.engine.tables import log_scores
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.incumbent import ROUNDING, Incumbent
-from mrf.inference.integer_program import Outcome, solve_in_child
+from mrf.inference.integer_program import Outcome, Program, solve_in_child, table_columns
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import shortage
 from mrf.inference.query import Query
 from mrf.inference.restriction import Restriction, possible_states
 
-MOST_COLUMNS = 20_000  # possible table entries in an integer program, without a time limit
-COLUMNS_TIMES_NODES = 2_000_000
-_COLUMNS_PER_SECOND = 20_000
+# The budget of an integer program. Its columns are the tables' possible entries.
+MOST_COLUMNS, COLUMNS_TIMES_NODES = 50_000, 4_000_000  # without a time limit
+_COLUMNS_PER_SECOND = 20_000  # with one
+_WIDEST_GAP, _FEW_COLUMNS = 300, 2000  # in mean column costs; only a small program closes more
 _BYTES_PER_COLUMN = 4000
-_SECONDS_PER_ENTRY = 2e-9  # of a junction tree
+
+_SECONDS_PER_ENTRY, _SECONDS_PER_BYTE = 1.5e-9, 1e-9  # of a junction tree
+_PRUNING_SECONDS, _PRUNING_BYTES = 1e-7, 64  # for each table entry
 _DEAD_END_STEPS = 5e8
 _MOST_DEAD_END_PASSES = 30
 _LARGEST_CORE = 0.25  # of the free variables; beyond it, solving all of them at once is cheaper
@@ -73,14 +77,16 @@ def close_gap(best: Incumbent, dual: Dual, meanwhile: Callable[[], bool]) -> Non
 
 def is_affordable(tree: JunctionTree, seconds: float) -> bool:
     """Whether maximising on a tree fits in memory, and is expected to fit in the time."""
-    fits = not shortage(tree.memory(distribute=False), tree.query.memory_limit)
-    return fits and tree.ordering.order is not None and _SECONDS_PER_ENTRY * tree.work < seconds
+    memory = tree.memory(distribute=False)
+    if tree.ordering.order is None or shortage(memory, tree.query.memory_limit):
+        return False
+    return _SECONDS_PER_ENTRY * tree.work + _SECONDS_PER_BYTE * memory < seconds
 
 
 def without_dead_ends(query: Query, alive: Flags) -> Flags:
     """Fewer states than are `alive`, among which is still a best assignment of those."""
     alive, factors = possible_states(query, alive), query.factors
-    most_states = factors.cardinalities.max(initial=1, where=query.free)
+    most_states = factors.cardinalities.max(initial=1)
     steps = _dense_entries(factors) * (20 + most_states) + 8 * float(most_states) ** 2
     passes = min(int(_DEAD_END_STEPS / steps), _MOST_DEAD_END_PASSES)
     if passes:
@@ -94,7 +100,9 @@ def without_dead_ends(query: Query, alive: Flags) -> Flags:
 
 def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], bool]) -> Outcome:
     """Prune, and finish by a junction tree or else by an integer program."""
-    if shortage(64 * _dense_entries(query.factors), query.memory_limit):
+    entries = _dense_entries(query.factors)
+    too_slow = _PRUNING_SECONDS * entries > best.seconds_left
+    if too_slow or shortage(_PRUNING_BYTES * entries, query.memory_limit):
         return Outcome()
     try:
         back = Restriction(query, without_dead_ends(query, alive))
@@ -104,21 +112,26 @@ def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], 
             return Outcome(back.states(states), log_score)
     except ZeroProbabilityError:
         return Outcome(None, -np.inf)
-    found, bound = _solve_program(back.query, best.seconds_left, meanwhile)
+    reached = float(log_scores(query.factors, best.states[None])[0])
+    program = _program(back.query, reached, best.gap, best.seconds_left)
+    found, bound = Outcome() if program is None else solve_in_child(program, meanwhile)
     return Outcome(None if found is None else back.states(found), bound)
 
 
-def _solve_program(query: Query, seconds: float, meanwhile: Callable[[], bool]) -> Outcome:
+def _program(query: Query, reached: float, gap: float, seconds: float) -> Program | None:
+    """The integer program with its limits, or None if it has no chance within them."""
+    is_timed = seconds < np.inf
+    most_columns = _COLUMNS_PER_SECOND * seconds * (seconds > 1) if is_timed else MOST_COLUMNS
+    if query.factors.cardinalities.sum(where=query.free) > most_columns:
+        return None
     factors = query.factors.dense()
-    possible = np.diff(starts_of(factors.values > -np.inf)[factors.table_starts])[factors.table_ids]
-    columns = int(possible.sum(where=possible > 1))
-    if seconds == np.inf:
-        most_columns, nodes = MOST_COLUMNS, max(1, COLUMNS_TIMES_NODES // (columns + 1))
-    else:
-        most_columns, nodes = int(_COLUMNS_PER_SECOND * seconds) if seconds > 1 else 0, None
-    if columns > most_columns or shortage(_BYTES_PER_COLUMN * columns, query.memory_limit):
-        return Outcome()
-    return solve_in_child(factors, nodes, 0.9 * seconds - 0.2, meanwhile)
+    costs = table_columns(factors)[2]
+    if len(costs) > most_columns or shortage(_BYTES_PER_COLUMN * len(costs), query.memory_limit):
+        return None
+    if len(costs) > _FEW_COLUMNS and _WIDEST_GAP * costs.mean() < gap < np.inf:
+        return None
+    nodes = None if is_timed else COLUMNS_TIMES_NODES // (len(costs) + 1)
+    return Program(factors, reached, nodes, time.time() + 0.95 * seconds - 0.1)
 
 
 def _dense_entries(factors: Factors) -> float:

@@ -29,7 +29,26 @@ if TYPE_CHECKING:
 
 # HiGHS's tolerances are absolute, about 1e-6, so small costs are scaled up and huge ones capped.
 _TYPICAL_COST, _LARGEST_COST, _TOLERANCE = 100, 1e10, 1e-6
+_CUTOFF_MARGIN = 1 + 1e-6
 _OPTIMAL, _INFEASIBLE = 0, 2
+_SETTINGS = {
+    "mip_rel_gap": 0,
+    # Local search has done the heuristics' job, and strong branching costs more than it saves.
+    "mip_heuristic_effort": 0.0,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_root_reduced_cost": False,
+    "mip_pscost_minreliable": 0,
+}
+
+
+class Program(NamedTuple):
+    """Dense factors, a score that is known to be reached, and the limits of the search."""
+
+    factors: Factors
+    reached: float = -np.inf
+    nodes: int | None = None
+    deadline: float = np.inf  # by `time.time()`
 
 
 class Outcome(NamedTuple):
@@ -39,13 +58,11 @@ class Outcome(NamedTuple):
     upper_bound: float = np.inf
 
 
-def solve_in_child(
-    factors: Factors, nodes: int | None, seconds: float, go_on: Callable[[], bool]
-) -> Outcome:
+def solve_in_child(program: Program, go_on: Callable[[], bool]) -> Outcome:
     """`solve`, in a process that is ended by Ctrl-C or when `go_on`, called all along, says so."""
     with tempfile.TemporaryDirectory() as folder:
         exchange, errors = Path(folder, "exchange"), Path(folder, "errors")
-        exchange.write_bytes(pickle.dumps((factors, nodes, time.time() + seconds)))
+        exchange.write_bytes(pickle.dumps(tuple(program)))
         command = [sys.executable, "-P", "-m", __name__, str(exchange)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with errors.open("wb") as log:
@@ -65,39 +82,41 @@ def solve_in_child(
         return Outcome(*pickle.loads(exchange.read_bytes()))
 
 
-def solve(factors: Factors, nodes: int | None = None, deadline: float = np.inf) -> Outcome:
-    """Search at most `nodes` branches, until `time.time()` is `deadline`. The tables are dense."""
+def solve(program: Program) -> Outcome:
     from scipy.optimize import Bounds, milp
 
-    owners, entries, costs, peak = _table_columns(factors)
+    factors, reached = program.factors, program.reached
+    owners, entries, costs, peak = table_columns(factors)
     if peak == -np.inf or len(costs) == 0:
         return Outcome(np.zeros(len(factors.cardinalities), np.int32), peak)
     counts = factors.cardinalities * (factors.cardinalities > 1)
     starts = starts_of(counts)
     scale = max(1, _TYPICAL_COST / np.median(costs[costs > 0])) if costs.any() else 1
-    options: Any = {
-        "mip_rel_gap": 0,
-        "node_limit": nodes,
-        "time_limit": max(deadline - time.time(), 0),
+    constraints = _constraints(factors, starts, owners, entries)
+    options: Any = _SETTINGS | {
+        "node_limit": program.nodes,
+        "time_limit": max(program.deadline - time.time(), 0),
+        "objective_bound": _CUTOFF_MARGIN * (1 + scale * (peak - reached)),
     }
-    result = milp(
-        np.append(np.zeros(starts[-1]), np.minimum(scale * costs, _LARGEST_COST)),
-        integrality=np.arange(starts[-1] + len(costs)) < starts[-1],
-        bounds=Bounds(0, 1),
-        constraints=_constraints(factors, starts, owners, entries),
-        options=options,
-    )
+    with warnings.catch_warnings(action="ignore"):  # SciPy warns of the options that it passes on
+        result = milp(
+            np.append(np.zeros(starts[-1]), np.minimum(scale * costs, _LARGEST_COST)),
+            integrality=np.arange(starts[-1] + len(costs)) < starts[-1],
+            bounds=Bounds(0, 1),
+            constraints=constraints,
+            options=options,
+        )
     if result.x is None:
-        return Outcome(None, -np.inf if result.status == _INFEASIBLE else np.inf)
+        return Outcome(None, reached if result.status == _INFEASIBLE else np.inf)
     chosen, states = result.x > 0.5, np.zeros(len(counts), np.int32)
     states[counts > 0] = np.flatnonzero(chosen[: starts[-1]]) - starts[:-1][counts > 0]
     paid = costs[chosen[starts[-1] :]]
     if result.status == _OPTIMAL and scale * paid.max(initial=0) < _LARGEST_COST:
-        return Outcome(states, float(log_scores(factors, states[None])[0]))
-    return Outcome(states, peak - (result.mip_dual_bound - _TOLERANCE) / scale)
+        return Outcome(states, max(reached, float(log_scores(factors, states[None])[0])))
+    return Outcome(states, max(reached, float(peak - (result.mip_dual_bound - _TOLERANCE) / scale)))
 
 
-def _table_columns(factors: Factors) -> tuple[Longs, Longs, Floats, float]:
+def table_columns(factors: Factors) -> tuple[Longs, Longs, Floats, float]:
     """Each column's factor, entry and loss against its table's peak, and the sum of the peaks."""
     sizes = np.diff(factors.table_starts)[factors.table_ids]
     owners, entries = _runs(sizes)
@@ -143,4 +162,5 @@ def _runs(sizes: Longs) -> tuple[Longs, Longs]:
 
 if __name__ == "__main__":
     _exchange = Path(sys.argv[1])
-    _exchange.write_bytes(pickle.dumps(tuple(solve(*pickle.loads(_exchange.read_bytes())))))
+    _outcome = solve(Program(*pickle.loads(_exchange.read_bytes())))
+    _exchange.write_bytes(pickle.dumps(tuple(_outcome)))

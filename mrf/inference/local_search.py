@@ -21,7 +21,8 @@ _VIOLATION = 1e150  # what a descent pays for a zero: more than any sum of logs
 _MOST_DESCENT_SWEEPS = 100
 # In units of the typical range of a variable's logs given its neighbours:
 _HOTTEST, _COLDEST, _ANNEALING_VIOLATION = 0.5, 0.03, 2.0
-_REGION_WORK_PER_VARIABLE = 3000
+_REGION_VARIABLES, _REGION_BYTES = 20_000, 2**27  # of the regions that are solved at once
+_REGION_WORK_PER_VARIABLE = 5000
 _FIRST_SWEEPS, _FIRST_REGIONS = 16, 2
 _PIECE_STEPS = 5e6
 
@@ -109,12 +110,15 @@ class Climb:
     def _solve_regions(self) -> None:
         """The regions grow or shrink from call to call, so that their trees stay cheap."""
         query, states = self._best.query, self._best.states
-        inside = self._climber.regions(self._rng.permutation(self._free), int(self._region_size))
+        count = min(len(self._free), int(_REGION_VARIABLES / self._region_size))
+        seeds = self._rng.choice(self._free, count, replace=False)
+        inside = self._climber.regions(seeds, int(self._region_size))
         part = query._replace(fixed=np.where(inside, np.int32(FREE), states))
         tree = JunctionTree.search(part, runs=0)
-        load = tree.work / (_REGION_WORK_PER_VARIABLE * (len(self._free) + 1))
+        load = tree.work / (_REGION_WORK_PER_VARIABLE * (np.count_nonzero(inside) + 1))
         grown = self._region_size * (1.5 if load < 0.1 else 1.1 if load < 1 else 0.8)
-        self._region_size = max(1, min(grown, len(self._free)))
-        if load < 8:
+        self._region_size = max(1, min(grown, len(self._free), _REGION_VARIABLES))
+        room = _REGION_BYTES + 4 * query.factors.values.nbytes  # not for writing out huge tables
+        if load < 8 and tree.memory(distribute=False) < room:
             with suppress(IntractableError, ZeroProbabilityError):
                 self._best.offer(tree.maximise(part.fixed)[1])

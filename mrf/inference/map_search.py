@@ -88,7 +88,8 @@ def _search_widely(best: Incumbent, tree: JunctionTree) -> None:
         while best.is_open() and climb.sweeps * sweep_steps < steps:
             climb.advance()
         shares_time = is_timed and worker_count(best.query.n_jobs) > 1
-        close_gap(best, dual, climb.advance if shares_time else best.is_open)
+        if best.is_open():
+            close_gap(best, dual, climb.advance if shares_time else best.is_open)
     if best.is_open() and is_affordable(tree, best.seconds_left):
         best.offer(tree.maximise(best.query.fixed)[1])
         best.bound(best.log_score)

@@ -8,9 +8,10 @@ from random_models import random_evidence, random_model
 
 import mrf
 from mrf.engine.factors import Factors, starts_of
-from mrf.inference import hard_core, integer_program
+from mrf.inference import hard_core
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.incumbent import Incumbent
+from mrf.inference.integer_program import Program, solve, solve_in_child
 from mrf.inference.local_search import Climb, LocalSearch
 from mrf.inference.map_search import best_within
 from mrf.inference.query import Query
@@ -107,13 +108,14 @@ def test_the_integer_program_agrees_with_enumeration():
             restricted = Restriction(query, possible_states(query)).query
         except mrf.ZeroProbabilityError:
             continue
-        assert integer_program.solve(restricted.factors.dense()).upper_bound == close_to(expected)
+        assert solve(Program(restricted.factors.dense())).upper_bound == close_to(expected)
+        assert solve(Program(restricted.factors.dense(), expected - 1)).upper_bound == close_to(expected)
 
 
 def test_the_integer_program_proves_that_nothing_is_possible():
     model = mrf.FactorGraph([2, 2, 2])
     model.add_factors([(0, 1), (1, 2), (0, 2)], [[0, 1], [1, 0]])
-    assert integer_program.solve(Query.of(model).factors) == (None, -np.inf)
+    assert solve(Program(Query.of(model).factors)) == (None, -np.inf)
 
 
 def test_closing_the_gap_from_a_poor_start_agrees_with_enumeration():
@@ -179,7 +181,7 @@ def test_an_interruption_ends_the_child_process(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", noted)
     factors = Query.of(complete_glass(60)).factors.dense()
     with pytest.raises(KeyboardInterrupt):
-        integer_program.solve_in_child(factors, None, np.inf, interrupt)
+        solve_in_child(Program(factors), interrupt)
     assert children[0].returncode not in (None, 0)
 
 
