@@ -97,10 +97,9 @@ cdef class Cut:
         """
         cdef const int32_t* kept = ints(keep)
         cdef const int32_t* taken = ints(take)
-        cdef int64_t variable, culprit
+        cdef int64_t culprit
         with nogil:
-            for variable in range(self.net.node_count):
-                self.net.nodes[variable].excess = 0
+            clear(&self.net)
             culprit = load_factors(self, kept, taken)
             plant_trees(&self.net)
         return culprit
@@ -117,10 +116,11 @@ cdef class Cut:
         cdef int32_t* kept = ints(keep)
         cdef const int32_t* taken = ints(take)
         cdef int64_t variable, changed = 0
+        cdef int32_t state
         for variable in range(self.net.node_count):
-            if self.net.nodes[variable].side == SOURCE:
-                changed += kept[variable] != taken[variable]
-                kept[variable] = taken[variable]
+            state = taken[variable] if self.net.nodes[variable].side == SOURCE else kept[variable]
+            changed += state != kept[variable]
+            kept[variable] = state
         return changed
 
     def first_repulsive(self):

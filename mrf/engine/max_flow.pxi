@@ -84,26 +84,39 @@ cdef inline void push(Network* net, Arc* arc, double amount) noexcept nogil:
     net.arcs[arc.reverse].residual += amount
 
 
-cdef void plant_trees(Network* net) noexcept nogil:
-    """Start from the capacities. A root of the sink is active only if it has room to grow."""
-    cdef int32_t index, arc
-    cdef Node* node
+cdef void clear(Network* net) noexcept nogil:
+    """Get ready for new capacities: set every arc's, and add to the nodes' excesses."""
+    cdef int32_t index
     net.active.size = net.orphans.size = net.paths = 0
+    for index in range(net.node_count):
+        net.nodes[index] = Node(0, net.nodes[index].first_arc, ROOT, 0, 0, LOOSE, False)
+
+
+cdef void plant_trees(Network* net) noexcept nogil:
+    """Once the roots have fed each other, only those beside a loose node have anything to do."""
+    cdef int32_t index
+    cdef Node* node
     for index in range(net.node_count):
         if net.nodes[index].excess > 0:
             feed_neighbours(net, net.nodes + index)
     for index in range(net.node_count):
         node = net.nodes + index
-        node.side = (node.excess > 0) - (node.excess < 0)
-        node.parent, node.stamp, node.depth, node.is_active = ROOT, 0, 0, False
-    for index in range(net.node_count):
-        node = net.nodes + index
-        if node.side == SOURCE:
-            activate(net, index)
-        elif node.side == LOOSE:
-            for arc in range(node.first_arc, node[1].first_arc):
-                if net.nodes[net.arcs[arc].head].side == SINK and net.arcs[arc].residual > 0:
-                    activate(net, net.arcs[arc].head)
+        node.side = side_of_root(node)
+        if node.side == LOOSE:
+            invite_roots(net, node)
+
+
+cdef inline int side_of_root(const Node* node) noexcept nogil:
+    return (node.excess > 0) - (node.excess < 0)
+
+
+cdef inline void invite_roots(Network* net, const Node* node) noexcept nogil:
+    cdef int32_t arc
+    cdef int side
+    for arc in range(node.first_arc, node[1].first_arc):
+        side = side_of_root(net.nodes + net.arcs[arc].head)
+        if side != LOOSE and outward(net, arc, -side).residual > 0:
+            activate(net, net.arcs[arc].head)
 
 
 cdef inline void feed_neighbours(Network* net, Node* node) noexcept nogil:

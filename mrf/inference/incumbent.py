@@ -29,7 +29,8 @@ class Incumbent:
 
     def __init__(self, query: Query, time_limit: float | None = None) -> None:
         self.query, self.upper_bound = query, np.inf
-        self.time_limit = np.inf if time_limit is None else time_limit
+        self._time_limit = np.inf if time_limit is None else time_limit
+        self.is_timed = self._time_limit < np.inf
         self._start, self._rounding = time.monotonic(), 0.0
         self._bar: tqdm[NoReturn] | None = None
 
@@ -62,7 +63,7 @@ class Incumbent:
 
     @property
     def seconds_left(self) -> float:
-        return self.time_limit - (time.monotonic() - self._start)
+        return self._time_limit - (time.monotonic() - self._start)
 
     def is_open(self) -> bool:
         """Whether there is still something to find, and time to find it."""

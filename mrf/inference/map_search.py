@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from mrf.engine.dual import Dual
 from mrf.engine.factors import Factors
 from mrf.engine.workers import worker_count
 from mrf.errors import IntractableError, ModelError
@@ -72,29 +73,40 @@ def _search(query: Query, time_limit: float | None) -> Solution | Incumbent:
 
 
 def _search_widely(best: Incumbent, tree: JunctionTree) -> None:
-    is_timed, sweep_steps = best.time_limit < np.inf, _sweep_steps(best.query.factors)
-    has_tree = is_affordable(tree, best.seconds_left)
-    climb = Climb(best)
-    climb.descend()
-    if not has_tree and len(best.states) >= _FEWEST_TO_EXPAND:
-        with suppress(ModelError, IntractableError):
-            expand(best, attractive_network(best.query), _EXPANSION_PASSES)
-    steps = tree.work / 4 if has_tree else DUAL_STEPS * (100 if is_timed else 1)
-    ascent = DualAscent(2 + min(int(steps / sweep_steps), _MOST_SWEEPS), tolerance=1e-3)
-    with suppress(IntractableError):  # if the dual does not fit in memory
+    """An affordable `tree` is the last resort, and limits what is spent on avoiding it."""
+    climb, spare = Climb(best), tree.work / 4 if is_affordable(tree, best.seconds_left) else np.inf
+    try:
         dual = start_dual(best)
-        ascent.ascend(best, dual, climb, best.seconds_left / 2 if is_timed else 0)
-        steps = min(_LOCAL_STEPS, tree.work / 4) if has_tree else _LOCAL_STEPS
-        while best.is_open() and climb.sweeps * sweep_steps < steps:
-            climb.advance()
-        shares_time = is_timed and worker_count(best.query.n_jobs) > 1
+    except IntractableError:
+        climb.descend()
+    else:
+        _tighten(best, dual, climb, spare)
         if best.is_open():
-            close_gap(best, dual, climb.advance if shares_time else best.is_open)
+            has_spare_core = best.is_timed and worker_count(best.query.n_jobs) > 1
+            close_gap(best, dual, climb.advance if has_spare_core else best.is_open)
     if best.is_open() and is_affordable(tree, best.seconds_left):
         best.offer(tree.maximise(best.query.fixed)[1])
         best.bound(best.log_score)
-    while is_timed and climb.advance():
-        pass
+    while best.is_timed and best.is_open():
+        climb.advance()
+
+
+def _tighten(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None:
+    """Lower the bound and raise the score, by up to `steps` each. It leaves half of the time."""
+    sweep_steps, time_to_leave = _sweep_steps(best.query.factors), 0.0
+    if best.is_timed:
+        time_to_leave = best.seconds_left / 2
+    else:
+        steps = min(steps, DUAL_STEPS)
+    DualAscent(max_iterations=2).ascend(best, dual, climb)
+    if steps >= DUAL_STEPS and len(best.states) >= _FEWEST_TO_EXPAND and best.is_open():
+        with suppress(ModelError, IntractableError):
+            expand(best, attractive_network(best.query), _EXPANSION_PASSES)
+    if best.is_open():
+        sweeps = int(min(steps / sweep_steps, _MOST_SWEEPS))
+        DualAscent(sweeps, tolerance=1e-3).ascend(best, dual, climb, time_to_leave)
+    while best.is_open() and climb.sweeps * sweep_steps < min(steps, _LOCAL_STEPS):
+        climb.advance()
 
 
 def _may_have_cycles(query: Query) -> bool:
