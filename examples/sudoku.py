@@ -6,6 +6,7 @@ import numpy as np
 
 import mrf
 
+# By Arto Inkala, 2012, and made to be hard.
 PUZZLE = """
 8 . . . . . . . .
 . . 3 6 . . . . .
@@ -26,11 +27,13 @@ def clash(first, second):
 
 
 cells = list(product(range(9), repeat=2))
-model = mrf.FactorGraph(dict.fromkeys(cells, list("123456789")))
+model = mrf.FactorGraph(dict.fromkeys(cells, range(1, 10)))
 # A weight of zero forbids. All 810 pairs share one table.
 model.add_factors([pair for pair in combinations(cells, 2) if clash(*pair)], 1 - np.eye(9))
 
-clues = {cell: digit for cell, digit in zip(cells, PUZZLE.split(), strict=True) if digit != "."}
+clues = {
+    cell: int(digit) for cell, digit in zip(cells, PUZZLE.split(), strict=True) if digit != "."
+}
 solved = mrf.most_probable(model, clues).assignment
 for row in range(9):
     print(*(solved[row, column] for column in range(9)))

@@ -114,8 +114,7 @@ cdef class Dual:
         with nogil:
             for step in range(self.view.variable_count):
                 variable = visited_at(self, step)
-                if self.fixed[variable] < 0:
-                    find_slacks(self, variable, slack + self.adjacency.state_starts[variable])
+                find_slacks(self, variable, slack + self.adjacency.state_starts[variable])
         return slacks
 
     def loose(self, states, double tolerance):
@@ -368,6 +367,8 @@ cdef void find_slacks(Dual dual, int64_t variable, double* slacks) noexcept nogi
     cdef double peak = gather_belief(dual, variable)
     for state in range(count):
         slacks[state] = peak - unary_of(dual, variable)[state]
+    if dual.fixed[variable] >= 0:
+        return
     for index in range(dual.adjacency.starts[variable], dual.adjacency.starts[variable + 1]):
         max_marginal(dual, dual.adjacency.links[index])
         for state in range(count):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import deque
 from dataclasses import dataclass
 from numbers import Real
@@ -10,7 +9,7 @@ from numbers import Real
 import numpy as np
 
 from mrf.engine.dual import Dual
-from mrf.errors import ConvergenceWarning, ModelError
+from mrf.errors import ModelError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.memory import require_memory
@@ -55,10 +54,7 @@ class DualAscent:
     def most_probable(self, query: Query) -> Solution:
         with Incumbent(query) as best:
             converged = self.ascend(best, start_dual(best), Climb(best))
-        if not converged:
-            message = f"the dual bound was still falling after {self.max_iterations} iterations"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return best.solution("dual")
+        return best.solution("dual", None if converged else "its bound was still falling")
 
     def ascend(self, best: Incumbent, dual: Dual, climb: Climb, time_to_leave: float = 0) -> bool:
         """Lower the incumbent's bound and offer it assignments. Returns whether it converged."""
@@ -68,7 +64,7 @@ class DualAscent:
             best.bound(bounds[-1], dual.magnitude)
             gap = min(best.gap, 1 + dual.magnitude)
             stalled = bounds[0] - bounds[-1] <= self.tolerance * gap
-            stop = stalled or not best.is_open() or best.seconds_left < time_to_leave
+            stop = stalled or not best.is_open() or best.query.time_left < time_to_leave
             if stop or sweep == self.max_iterations or sweep % _DECODING_PERIOD == 2:
                 climb.descend(dual.decode())
             if stop or best.proven:

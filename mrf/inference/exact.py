@@ -9,7 +9,6 @@ import numpy as np
 from mrf.engine.factors import Ints
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.joints import TreeDetails
-from mrf.inference.map_search import proven_best
 from mrf.inference.memory import require_memory
 from mrf.inference.preparation import Prepared, prepare
 from mrf.inference.query import Query
@@ -18,7 +17,10 @@ from mrf.inference.results import Posterior, Solution, partial_solution, ranked
 
 @dataclass(frozen=True)
 class Exact:
-    """A junction tree, whose cost is linear in the variables and exponential in its width."""
+    """A junction tree, whose cost is linear in the variables and exponential in its width.
+
+    `most_probable` also solves many wider models, by a graph cut or a search with a fixed budget.
+    """
 
     def log_partition(self, query: Query) -> float:
         try:
@@ -34,6 +36,8 @@ class Exact:
         return Posterior(query.variables, log_z, back.marginals(marginals), details, "exact")
 
     def most_probable(self, query: Query) -> Solution:
+        from mrf.inference.map_search import proven_best  # the other questions need not load it
+
         return proven_best(query)
 
     def top_k(self, query: Query, k: int) -> list[Solution]:

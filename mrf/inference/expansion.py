@@ -5,13 +5,11 @@ A move lets any set of variables switch to one state, and a minimum cut finds th
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from mrf.engine.cuts import Cut
-from mrf.errors import ConvergenceWarning
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.graph_cut import GraphCut, finish, network, refusal
 from mrf.inference.incumbent import Incumbent
@@ -60,10 +58,7 @@ class Expansion:
             if best.log_score == -np.inf:  # no single move repairs all that the start violates
                 _FEASIBLE_START.ascend(best, start_dual(best), Climb(best))
                 converged = expand(best, cut, self.max_iterations)
-        if not converged:
-            message = f"'expansion' was still improving after {self.max_iterations} iterations"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return best.solution("expansion")
+        return best.solution("expansion", None if converged else "it was still improving")
 
 
 def attractive_network(query: Query) -> Cut:
@@ -84,7 +79,9 @@ def expand(best: Incumbent, cut: Cut, passes: int) -> bool:
                 break
             take = np.where(state < counts, np.int32(state), states)
             cut.load(states, take)
-            idle_moves = 1 if finish(cut, states, take, best.is_open) else idle_moves + 1
-        if not best.offer(states) or idle_moves == state_count:
-            return True
+            changed = finish(cut, states, take, best.is_open)
+            idle_moves = idle_moves + 1 if changed == 0 else 1
+        has_gained = best.offer(states)
+        if idle_moves == state_count or not (has_gained and best.is_open()):
+            return idle_moves == state_count or best.query.time_left > 0
     return False

@@ -101,26 +101,26 @@ def without_dead_ends(query: Query, alive: Flags) -> Flags:
 def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], bool]) -> Outcome:
     """Prune, and finish by a junction tree or else by an integer program."""
     entries = _dense_entries(query.factors)
-    too_slow = _PRUNING_SECONDS * entries > best.seconds_left
+    too_slow = _PRUNING_SECONDS * entries > query.time_left
     if too_slow or shortage(_PRUNING_BYTES * entries, query.memory_limit):
         return Outcome()
     try:
         back = Restriction(query, without_dead_ends(query, alive))
         tree = JunctionTree.search(back.query)
-        if is_affordable(tree, best.seconds_left):
+        if is_affordable(tree, query.time_left):
             log_score, states = tree.maximise(back.query.fixed)
             return Outcome(back.states(states), log_score)
     except ZeroProbabilityError:
         return Outcome(None, -np.inf)
     reached = float(log_scores(query.factors, best.states[None])[0])
-    program = _program(back.query, reached, best.gap, best.seconds_left)
+    program = _program(back.query, reached, best.gap)
     found, bound = Outcome() if program is None else solve_in_child(program, meanwhile)
     return Outcome(None if found is None else back.states(found), bound)
 
 
-def _program(query: Query, reached: float, gap: float, seconds: float) -> Program | None:
+def _program(query: Query, reached: float, gap: float) -> Program | None:
     """The integer program with its limits, or None if it has no chance within them."""
-    is_timed = seconds < np.inf
+    seconds, is_timed = query.time_left, query.deadline < np.inf
     most_columns = _COLUMNS_PER_SECOND * seconds * (seconds > 1) if is_timed else MOST_COLUMNS
     if query.factors.cardinalities.sum(where=query.free) > most_columns:
         return None
@@ -128,7 +128,7 @@ def _program(query: Query, reached: float, gap: float, seconds: float) -> Progra
     costs = table_columns(factors)[2]
     if len(costs) > most_columns or shortage(_BYTES_PER_COLUMN * len(costs), query.memory_limit):
         return None
-    if len(costs) > _FEW_COLUMNS and _WIDEST_GAP * costs.mean() < gap < np.inf:
+    if len(costs) > _FEW_COLUMNS and _WIDEST_GAP * costs.mean() < gap:
         return None
     nodes = None if is_timed else COLUMNS_TIMES_NODES // (len(costs) + 1)
     return Program(factors, reached, nodes, time.time() + 0.95 * seconds - 0.1)

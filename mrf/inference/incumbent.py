@@ -1,9 +1,8 @@
-"""What the stages of a search for the most probable assignment share: its result, and its time."""
+"""What the stages of a search for the most probable assignment share: the best so far."""
 
 from __future__ import annotations
 
 import time
-import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn, Self
 
@@ -12,9 +11,9 @@ import numpy as np
 from mrf.engine import tables
 from mrf.engine.adjacency import Adjacency
 from mrf.engine.factors import Ints
-from mrf.errors import ConvergenceWarning, ZeroProbabilityError
+from mrf.errors import ZeroProbabilityError
 from mrf.inference.query import Query
-from mrf.inference.results import Solution
+from mrf.inference.results import Convergence, Solution
 from mrf.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -27,10 +26,8 @@ _SECONDS_WITHOUT_BAR = 0.2
 class Incumbent:
     """The best assignment so far and the lowest bound so far. A `with` block shows progress."""
 
-    def __init__(self, query: Query, time_limit: float | None = None) -> None:
+    def __init__(self, query: Query) -> None:
         self.query, self.upper_bound = query, np.inf
-        self._time_limit = np.inf if time_limit is None else time_limit
-        self.is_timed = self._time_limit < np.inf
         self._start, self._rounding = time.monotonic(), 0.0
         self._bar: tqdm[NoReturn] | None = None
 
@@ -61,10 +58,6 @@ class Incumbent:
     def proven(self) -> bool:
         return self.gap <= self._rounding
 
-    @property
-    def seconds_left(self) -> float:
-        return self._time_limit - (time.monotonic() - self._start)
-
     def is_open(self) -> bool:
         """Whether there is still something to find, and time to find it."""
         if self._bar is not None:
@@ -72,7 +65,7 @@ class Incumbent:
             self._bar.update()
         elif time.monotonic() - self._start > _SECONDS_WITHOUT_BAR:
             self._bar = progress_bar("searching", unit=" rounds")
-        return not self.proven and self.seconds_left > 0
+        return not self.proven and self.query.time_left > 0
 
     def offer(self, states: Ints) -> bool:
         """Keep a copy of an assignment unless it is worse. Returns whether it is better."""
@@ -88,13 +81,14 @@ class Incumbent:
         if upper_bound < self.upper_bound:
             self.upper_bound, self._rounding = upper_bound, ROUNDING * (1 + magnitude)
 
-    def solution(self, method: str) -> Solution:
-        """The result. It warns if that has weight zero, though better has not been ruled out."""
-        if self.log_score == -np.inf:
-            message = f"{method!r} found no assignment with a positive weight; try method='exact'"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    def solution(self, method: str, doubt: str | None = None) -> Solution:
+        """The result, with the reason why its method has not converged, if there is one."""
         bound = None if self.proven else self.upper_bound
-        return Solution(self.query.variables, self.states, self.log_score, method, bound)
+        solution = Solution(self.query.variables, self.states, self.log_score, method, bound)
+        if self.log_score == -np.inf:
+            doubt = "it found no assignment with a positive weight; try method='exact'"
+        solution.convergence = Convergence(doubt)
+        return solution
 
     def _score(self, states: Ints) -> float:
         return float(tables.log_scores(self.query.factors, states[None])[0])

@@ -10,9 +10,7 @@ from __future__ import annotations
 
 import os
 import pickle
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -60,6 +58,9 @@ class Outcome(NamedTuple):
 
 def solve_in_child(program: Program, go_on: Callable[[], bool]) -> Outcome:
     """`solve`, in a process that is ended by Ctrl-C or when `go_on`, called all along, says so."""
+    import subprocess  # with tempfile 10 ms, which few searches need to pay
+    import tempfile
+
     with tempfile.TemporaryDirectory() as folder:
         exchange, errors = Path(folder, "exchange"), Path(folder, "errors")
         exchange.write_bytes(pickle.dumps(tuple(program)))

@@ -14,7 +14,7 @@ from mrf.engine.moves import Climber
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
-from mrf.inference.query import Query, Seed, checked_count
+from mrf.inference.query import Query, checked_count
 from mrf.inference.results import Solution
 
 _VIOLATION = 1e150  # what a descent pays for a zero: more than any sum of logs
@@ -37,29 +37,29 @@ class LocalSearch:
     Parameters
     ----------
     iterations : int
-    seed : int or numpy.random.Generator
     """
 
     iterations: int = 4
-    seed: Seed = 0
 
     def __post_init__(self) -> None:
         checked_count("iterations", self.iterations)
 
     def most_probable(self, query: Query) -> Solution:
         with Incumbent(query) as best:
-            climb = Climb(best, self.seed)
+            climb = Climb(best)
             climb.descend()
-            while climb.iterations < self.iterations:
+            while climb.iterations < self.iterations and best.is_open():
                 climb.advance()
-        return best.solution("local_search")
+        is_cut_short = climb.iterations < self.iterations
+        return best.solution("local_search", "it ran out of time" if is_cut_short else None)
 
 
 class Climb:
-    """Local search that offers what it finds to an incumbent."""
+    """Local search that offers what it finds to an incumbent. It repeats even without a seed."""
 
-    def __init__(self, best: Incumbent, seed: Seed = 0) -> None:
-        self._best, self._rng = best, np.random.default_rng(seed)
+    def __init__(self, best: Incumbent) -> None:
+        self._best = best
+        self._rng = np.random.default_rng(0) if best.query.seed is None else best.query.generator()
         self._climber = Climber(best.query.factors, best.adjacency, best.query.fixed)
         self._free = np.flatnonzero(best.query.free).astype(np.int32)
         self._region_size, self._pieces, self.iterations = 4.0, self._iterate(), 0

@@ -6,14 +6,17 @@ assignments that it suggests, and exact search in what that bound leaves open.
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 
 import numpy as np
 
 from mrf.engine.dual import Dual
 from mrf.engine.factors import Factors
+from mrf.engine.ordering import Ordering
+from mrf.engine.satisfaction import satisfy
 from mrf.engine.workers import worker_count
-from mrf.errors import IntractableError, ModelError
+from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.expansion import attractive_network, expand
 from mrf.inference.graph_cut import cut_if_possible
@@ -24,95 +27,127 @@ from mrf.inference.local_search import Climb
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 
-DUAL_STEPS = 4e9  # without a time limit; a step takes about a nanosecond
-_MOST_SWEEPS = 5000
-_LOCAL_STEPS = 3e7
-_CHEAP_WORK, _CHEAP_SWEEPS = 1e6, 30  # a tree is cheap up to this work, plus these sweeps'
-_FEWEST_TO_CUT = 64  # variables
-_FEWEST_TO_EXPAND = 1000
-_EXPANSION_PASSES = 2
+# The budget without a time limit, in steps of about a nanosecond. See also hard_core.
+_DUAL_STEPS, _SATISFYING_STEPS = 4e9, 3e9
+_FIRST_LOCAL_STEPS, _LAST_LOCAL_STEPS = 3e7, 3e9  # before and after the attempt at a proof
+_MOST_SWEEPS, _EXPANSION_PASSES = 5000, 2
+
+_CHEAP_WORK, _CHEAP_SWEEPS = 1e6, 30  # a tree is cheap up to this work, or that of these sweeps
+_FEWEST_TO_CUT, _FEWEST_TO_EXPAND = 64, 1000  # variables
+_PLANNING_SECONDS_PER_LINK = 2e-7
+_INSTANT = 0.1  # seconds that an exact answer may take, whatever the time limit
+_STEPS_PER_CHECK = 3  # of `satisfy`
 
 
 def proven_best(query: Query) -> Solution:
     """The most probable assignment, or an `IntractableError` when the default budget is spent."""
-    best = _search(query, None)
-    if isinstance(best, Solution):
-        return best
-    if not best.proven:
+    best = _search(query._replace(deadline=np.inf), last_local_steps=0)
+    if not best.optimal:
         raise IntractableError(
             "no junction tree fits in memory_limit, and the search ended its default budget with "
             f"the best log score between {best.log_score:.9g} and {best.upper_bound:.9g}. Use "
-            "method='auto' for the best assignment that a time limit allows, or raise memory_limit"
+            "method='auto' for the best assignment that a time_limit allows, or raise memory_limit"
         )
-    return best.solution("exact")
+    return best
 
 
 def best_within(query: Query, time_limit: float | None) -> Solution:
     """The best assignment found in `time_limit` seconds, with the lowest bound found.
 
-    It returns as soon as it has a proof. Without a time limit it has the budget of `proven_best`,
-    which is counted in steps, so that the result repeats.
+    It returns as soon as it has a proof. Without a time limit its budget is counted in steps, so
+    that the result repeats.
     """
-    best = _search(query, time_limit)
-    if isinstance(best, Solution):
-        return best
+    if time_limit is None:
+        return _search(query._replace(deadline=np.inf), _LAST_LOCAL_STEPS)
+    return _search(query._replace(deadline=time.monotonic() + time_limit), np.inf)
+
+
+def _search(query: Query, last_local_steps: float) -> Solution:
+    with Incumbent(query) as best:
+        cuts_first = _may_be_wide(query)
+        if cuts_first and (solution := cut_if_possible(query, best.is_open)):
+            return solution
+        seconds = max(query.time_left, _INSTANT)
+        tree = _quick_tree(query, seconds)
+        if _is_cheap(tree) and is_affordable(tree, seconds):
+            return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
+        if not cuts_first and (solution := cut_if_possible(query, best.is_open)):
+            return solution
+        climb = Climb(best)
+        _attempt_proof(best, climb, tree)
+        _climb_on(best, climb, last_local_steps)
     return best.solution("exact" if best.proven else "local_search")
 
 
-def _search(query: Query, time_limit: float | None) -> Solution | Incumbent:
-    with Incumbent(query, time_limit) as best:
-        if _may_have_cycles(query) and (solution := cut_if_possible(query, best.is_open)):
-            return solution
-        tree = JunctionTree.search(query, runs=0)
-        if _is_cheap(tree) and is_affordable(tree, max(best.seconds_left, 0.1)):
-            return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
-        if not _may_have_cycles(query) and (solution := cut_if_possible(query, best.is_open)):
-            return solution
-        _search_widely(best, tree)
-    return best
-
-
-def _search_widely(best: Incumbent, tree: JunctionTree) -> None:
+def _attempt_proof(best: Incumbent, climb: Climb, tree: JunctionTree) -> None:
     """An affordable `tree` is the last resort, and limits what is spent on avoiding it."""
-    climb, spare = Climb(best), tree.work / 4 if is_affordable(tree, best.seconds_left) else np.inf
+    query = best.query
     try:
         dual = start_dual(best)
     except IntractableError:
         climb.descend()
     else:
-        _tighten(best, dual, climb, spare)
+        steps = tree.work / 4 if is_affordable(tree, query.time_left) else np.inf
+        _narrow_gap(best, dual, climb, steps)
         if best.is_open():
-            has_spare_core = best.is_timed and worker_count(best.query.n_jobs) > 1
+            has_spare_core = query.deadline < np.inf and worker_count(query.n_jobs) > 1
             close_gap(best, dual, climb.advance if has_spare_core else best.is_open)
-    if best.is_open() and is_affordable(tree, best.seconds_left):
-        best.offer(tree.maximise(best.query.fixed)[1])
+    if best.is_open() and is_affordable(tree, query.time_left):
+        best.offer(tree.maximise(query.fixed)[1])
         best.bound(best.log_score)
-    while best.is_timed and best.is_open():
-        climb.advance()
 
 
-def _tighten(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None:
-    """Lower the bound and raise the score, by up to `steps` each. It leaves half of the time."""
-    sweep_steps, time_to_leave = _sweep_steps(best.query.factors), 0.0
-    if best.is_timed:
-        time_to_leave = best.seconds_left / 2
-    else:
-        steps = min(steps, DUAL_STEPS)
+def _narrow_gap(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None:
+    """Lower the bound and raise the score by up to `steps` a stage, and leave half of the time."""
+    query, is_timed = best.query, best.query.deadline < np.inf
+    time_to_leave = query.time_left / 2 if is_timed else 0
     DualAscent(max_iterations=2).ascend(best, dual, climb)
-    if steps >= DUAL_STEPS and len(best.states) >= _FEWEST_TO_EXPAND and best.is_open():
+    if steps == np.inf and len(best.states) >= _FEWEST_TO_EXPAND and best.is_open():
         with suppress(ModelError, IntractableError):
-            expand(best, attractive_network(best.query), _EXPANSION_PASSES)
+            expand(best, attractive_network(query), _EXPANSION_PASSES)
     if best.is_open():
-        sweeps = int(min(steps / sweep_steps, _MOST_SWEEPS))
-        DualAscent(sweeps, tolerance=1e-3).ascend(best, dual, climb, time_to_leave)
-    while best.is_open() and climb.sweeps * sweep_steps < min(steps, _LOCAL_STEPS):
+        sweeps = (steps if is_timed else min(steps, _DUAL_STEPS)) / _sweep_steps(query.factors)
+        ascent = DualAscent(int(min(sweeps, _MOST_SWEEPS)), tolerance=1e-3)
+        ascent.ascend(best, dual, climb, time_to_leave)
+    _climb_on(best, climb, min(steps, _FIRST_LOCAL_STEPS))
+    if best.log_score == -np.inf and best.is_open():
+        _satisfy(best, dual, climb, min(steps, 5e8 * query.time_left, _SATISFYING_STEPS))
+        _climb_on(best, climb, 2 * min(steps, _FIRST_LOCAL_STEPS))
+
+
+def _climb_on(best: Incumbent, climb: Climb, steps: float) -> None:
+    """Search locally until one iteration would take more than `steps`."""
+    sweeps = steps / _sweep_steps(best.query.factors) if steps and best.is_open() else 0
+    while climb.sweeps < sweeps and best.is_open():
         climb.advance()
 
 
-def _may_have_cycles(query: Query) -> bool:
+def _satisfy(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None:
+    """Look for any possible assignment, by ever longer searches that start afresh."""
+    costs, conflicts, states = dual.slacks(), np.ones(len(best.states)), best.states.copy()
+    checks, checks_left = 1e5, steps / _STEPS_PER_CHECK
+    while checks_left > 0 and best.is_open():
+        limit = int(min(checks, checks_left))
+        found = satisfy(best.query.factors, best.adjacency, costs, conflicts, states, limit)
+        if found is not None:
+            if not found:
+                raise ZeroProbabilityError
+            climb.descend(states)
+            return
+        checks, checks_left = 1.5 * checks, checks_left - checks
+
+
+def _may_be_wide(query: Query) -> bool:
     """Whether a model is more than tiny, and has more links than a forest. It reads no array."""
     factors, count = query.factors, len(query.fixed)
     return count >= _FEWEST_TO_CUT and len(factors.scope_variables) - factors.factor_count >= count
+
+
+def _quick_tree(query: Query, seconds: float) -> JunctionTree:
+    """The tree that a quick look finds; one without an order if there is no time to look."""
+    if _PLANNING_SECONDS_PER_LINK * len(query.factors.scope_variables) > seconds:
+        return JunctionTree(query, Ordering(None))
+    return JunctionTree.search(query, runs=0)
 
 
 def _is_cheap(tree: JunctionTree) -> bool:

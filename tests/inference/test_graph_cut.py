@@ -133,10 +133,13 @@ def test_expansion_obeys_hard_constraints():
     assert Expansion().most_probable(Query.of(mrf.grid_model(logs, steps))).log_score == 0
 
 
-def test_expansion_warns_when_it_is_cut_short():
-    query = Query.of(noisy_blocks((20, 20), 4, mrf.Potts(1.0)))
+@pytest.mark.parametrize(
+    "options", [{"method": Expansion(1)}, {"method": "expansion", "time_limit": 1e-9}]
+)
+def test_expansion_warns_when_it_is_cut_short(options):
     with pytest.warns(mrf.ConvergenceWarning, match="still improving"):
-        assert not Expansion(max_iterations=1).most_probable(query).optimal
+        found = mrf.most_probable(noisy_blocks((20, 20), 4, mrf.Potts(1.0)), **options)
+    assert not found.converged
 
 
 @pytest.mark.parametrize(("name", "most"), [("segment", 10389246), ("denoise", 1.001 * 4909978)])

@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import networkx as nx
 import numpy as np
 import pytest
 from map_models import best_score, complete_glass, noisy_blocks, spin_glass, tree_score
@@ -8,6 +9,7 @@ from random_models import random_evidence, random_model
 
 import mrf
 from mrf.engine.factors import Factors, starts_of
+from mrf.engine.satisfaction import satisfy
 from mrf.inference import hard_core
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.incumbent import Incumbent
@@ -79,13 +81,13 @@ def test_the_dual_of_structured_factors_equals_that_of_their_tables(potential, m
 def test_the_dual_warns_when_it_is_cut_short_and_still_bounds():
     model = spin_glass(10)
     with pytest.warns(mrf.ConvergenceWarning, match="still falling"):
-        found = DualAscent(max_iterations=1).most_probable(Query.of(model))
+        found = mrf.most_probable(model, method=DualAscent(max_iterations=1))
     assert found.log_score <= tree_score(model) + 1e-9 < found.upper_bound
 
 
 def test_local_search_finds_the_optimum_of_a_small_glass_and_repeats():
     model = spin_glass(12, field=0.2)
-    first, second = (LocalSearch(6, seed=3).most_probable(Query.of(model)) for _ in range(2))
+    first, second = (mrf.most_probable(model, method=LocalSearch(6), seed=3) for _ in range(2))
     assert first.log_score == close_to(tree_score(model))
     assert np.array_equal(first.states, second.states)
     assert not first.optimal
@@ -102,6 +104,37 @@ def test_removing_dead_ends_keeps_the_best_score():
     assert removed > 500
 
 
+def test_the_search_for_a_possible_assignment_agrees_with_enumeration():
+    answers = []
+    for seed in range(300):
+        rng, model = np.random.default_rng(seed), mrf.FactorGraph([2, 3, 1, 2, 3, 2, 3])
+        for _ in range(12):
+            scope = rng.permutation(7)[: rng.integers(2, 4)]
+            model.add_factor(scope, rng.random(model.cardinalities[scope]) < 0.7)
+        best, states = Incumbent(Query.of(model)), np.empty(7, np.int32)
+        found = satisfy(
+            best.query.factors, best.adjacency, rng.random(16), np.ones(7), states, 10**6
+        )
+        assert found == (best_score(best.query) == 0)
+        assert not found or model.log_score(states) == 0
+        answers.append(found)
+    assert 50 < sum(answers) < 250
+
+
+def test_the_default_colours_a_wide_graph_or_proves_that_it_cannot():
+    graph = nx.gnm_random_graph(150, 420, seed=0)
+
+    def colouring(colours):
+        differ = np.where(np.eye(colours), -np.inf, 0)
+        return mrf.most_probable(mrf.pairwise_model(graph, colours, log_pairwise=differ)).states
+
+    states = colouring(4)
+    assert all(states[a] != states[b] for a, b in graph.edges)
+    graph.add_edges_from(nx.complete_graph(4).edges)
+    with pytest.raises(mrf.ZeroProbabilityError):
+        colouring(3)
+
+
 def test_the_integer_program_agrees_with_enumeration():
     for query, expected in small_queries(120):
         try:
@@ -109,7 +142,9 @@ def test_the_integer_program_agrees_with_enumeration():
         except mrf.ZeroProbabilityError:
             continue
         assert solve(Program(restricted.factors.dense())).upper_bound == close_to(expected)
-        assert solve(Program(restricted.factors.dense(), expected - 1)).upper_bound == close_to(expected)
+        assert solve(Program(restricted.factors.dense(), expected - 1)).upper_bound == close_to(
+            expected
+        )
 
 
 def test_the_integer_program_proves_that_nothing_is_possible():
