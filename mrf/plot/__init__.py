@@ -1,0 +1,23 @@
+"""Pictures of models and results. Each function takes optional axes, and returns its axes.
+
+Without axes, it makes a figure of the size that its labels need. On given axes the labels shrink
+until they fit.
+"""
+
+from importlib.util import find_spec
+
+if find_spec("matplotlib") is None:
+    raise ImportError('mrf.plot needs matplotlib: in a checkout of mrf, run pip install ".[plot]"')
+
+from mrf.plot.charts import marginals, training, transitions, trellis
+from mrf.plot.networks import cliques, factor_graph, statement
+
+__all__ = [
+    "cliques",
+    "factor_graph",
+    "marginals",
+    "statement",
+    "training",
+    "transitions",
+    "trellis",
+]

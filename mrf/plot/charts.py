@@ -1,0 +1,150 @@
+"""Pictures of numbers: marginals, a chain's trellis, transitions and training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from mrf.errors import ModelError
+from mrf.inference.results import Posterior
+from mrf.linear_chain import CRF, Chain
+from mrf.model.variables import as_scope
+from mrf.plot.labels import FONT_SIZE, LINE, Labels, check_count, room
+
+MOST_ROWS = 300
+
+
+def marginals(
+    posterior: Posterior, ax: Axes | None = None, *, variables: Iterable[Any] | None = None
+) -> Axes:
+    """A bar for each state of some variables, by default of all."""
+    names = posterior.variables if variables is None else as_scope(variables)
+    check_count(sum(len(posterior.states(name)) for name in names), MOST_ROWS, "states")
+    bars = [
+        (f"{name} = {state}", p, number)
+        for number, name in enumerate(names)
+        for state, p in zip(posterior.states(name), posterior.marginal(name), strict=True)
+    ]
+    labels = Labels(text for text, _, _ in bars)
+    places = [row + 0.5 * number for row, (_, _, number) in enumerate(bars)]
+    height = max(places, default=0) + 1.5
+    ax, scale = room(ax, 240, 1.2 * LINE * height, (labels.width, 2 * LINE))
+    colours = [mpl.colormaps["tab10"](number % 10) for _, _, number in bars]
+    drawn = ax.barh(places, [p for _, p, _ in bars], color=colours)
+    ax.bar_label(drawn, fmt="%.3g", padding=3, fontsize=0.9 * FONT_SIZE * scale)
+    ax.set_yticks(places, labels.texts, **labels.style(scale))
+    ax.set(xlim=(0, 1.16), xticks=np.linspace(0, 1, 5), ylim=(height - 0.75, -0.75))
+    ax.set_xlabel("probability")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def trellis(
+    chain: Chain,
+    ax: Axes | None = None,
+    *,
+    labels: Sequence[Any] | None = None,
+    tokens: Sequence[Any] | None = None,
+) -> Axes:
+    """A chain's states at each position, shaded by their marginals, with the best path on top."""
+    length, count = chain.marginals.shape
+    check_count(max(length, count), MOST_ROWS, "positions or labels")
+    ax, scale = _grid(
+        ax, _named(tokens, length, "tokens"), _named(labels, count, "labels"), (44, 26)
+    )
+    steps, before, after = np.nonzero(chain.edge_marginals > 0.002)
+    lines = np.column_stack([steps, before, steps + 1, after]).reshape(-1, 2, 2)
+    weights = chain.edge_marginals[steps, before, after]
+    widths = scale * (0.3 + 5 * weights)
+    ax.add_collection(LineCollection(list(lines), colors="0.72", linewidths=widths, zorder=1))
+    ax.plot(
+        chain.viterbi().states, color="tab:red", linewidth=1.8 * scale, zorder=2, label="best path"
+    )
+    positions, states = np.indices((length, count)).reshape(2, -1)
+    shades: dict[str, Any] = {"c": chain.marginals.ravel(), "cmap": "Blues", "vmin": 0, "vmax": 1}
+    dots = ax.scatter(positions, states, (13 * scale) ** 2, edgecolors="0.3", zorder=3, **shades)
+    ax.figure.colorbar(dots, ax=ax, label="marginal")
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def transitions(
+    source: CRF | ArrayLike, ax: Axes | None = None, *, labels: Sequence[Any] | None = None
+) -> Axes:
+    """A heat map of a fitted CRF's transition weights, or of a [from, to] array. Grey is -inf."""
+    if isinstance(source, CRF):
+        labels = source.classes_ if labels is None else labels
+        source = _transition_matrix(source)
+    scores = np.ma.masked_invalid(np.asarray(source, float))
+    if scores.ndim != 2 or scores.shape[0] != scores.shape[1]:
+        raise ModelError(f"expected a square array of transitions, got shape {scores.shape}")
+    check_count(len(scores), MOST_ROWS, "labels")
+    names = _named(labels, len(scores), "labels")
+    side = max(LINE, 150 / max(1, len(scores)))
+    ax, _ = _grid(ax, names, names, (side, side))
+    reach = float(np.abs(scores.filled(0)).max(initial=0)) or 1
+    colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
+    image = ax.imshow(scores, colours, vmin=-reach, vmax=reach, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="weight")
+    ax.set(xlabel="to", ylabel="from")
+    return ax
+
+
+def training(crf: CRF, ax: Axes | None = None) -> Axes:
+    """A fit's loss at each iteration and, if it had held-out data, the accuracy there."""
+    if crf.training_log_ is None:
+        raise ModelError("this CRF has no training log: it was not fitted, or came from a file")
+    log = crf.training_log_.iterations
+    ax, _ = room(ax, 400, 240)
+    losses = [entry["loss"] for entry in log]
+    ax.plot([entry["num"] for entry in log], losses, color="tab:blue")
+    if losses and 0 < 10 * min(losses) < max(losses):
+        ax.set_yscale("log")
+    ax.set_xlabel("iteration")
+    ax.set_ylabel("loss", color="tab:blue")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if scored := [entry for entry in log if "item_accuracy_float" in entry]:
+        right, accuracies = ax.twinx(), [entry["item_accuracy_float"] for entry in scored]
+        right.plot([entry["num"] for entry in scored], accuracies, color="tab:orange")
+        right.set_ylabel("held-out accuracy", color="tab:orange")
+    return ax
+
+
+def _transition_matrix(crf: CRF) -> list[list[float]]:
+    labels, weights = crf.classes_, crf.transition_features_
+    if labels is None or weights is None:
+        raise ModelError("this CRF is not fitted")
+    return [[weights.get((before, after), 0.0) for after in labels] for before in labels]
+
+
+def _named(names: Sequence[Any] | None, count: int, what: str) -> Labels:
+    if names is not None and len(names) != count:
+        raise ModelError(f"expected {count} {what}, got {len(names)}")
+    return Labels(range(count) if names is None else names)
+
+
+def _grid(
+    ax: Axes | None, columns: Labels, rows: Labels, cell: tuple[float, float]
+) -> tuple[Axes, float]:
+    """Axes with a labelled tick for each column and row, and room for a colour bar."""
+    across, down = len(columns.texts), len(rows.texts)
+    upright = columns.width + 6 > cell[0]
+    margins = rows.width + 90, (columns.width if upright else LINE) + 2 * LINE
+    ax, scale = room(ax, cell[0] * across, max(90, cell[1] * down), margins)
+    _tick(ax.xaxis, columns, scale, rotation=90 if upright else 0)
+    _tick(ax.yaxis, rows, scale, rotation=0)
+    ax.set(xlim=(-0.5, max(across, 1) - 0.5), ylim=(max(down, 1) - 0.5, -0.5))
+    return ax, scale
+
+
+def _tick(axis: Axis, labels: Labels, scale: float, rotation: float) -> None:
+    axis.set_ticks(range(len(labels.texts)), labels.texts, rotation=rotation, **labels.style(scale))
+    axis.set_tick_params(length=0)

@@ -1,0 +1,209 @@
+"""Pictures of graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Patch, Polygon
+from numpy.typing import ArrayLike
+from scipy.spatial import ConvexHull
+
+from mrf.engine.factors import Floats
+from mrf.errors import ModelError
+from mrf.markov import Independence, Report, Verdict, Witness, maximal_cliques
+from mrf.markov.structure import Graph, as_graph
+from mrf.model.factor_graph import FactorGraph
+from mrf.plot.labels import FONT_SIZE, LINE, Labels, check_count, room
+
+Positions = Mapping[Any, ArrayLike]
+MOST_NODES = 500
+_EDGE_LENGTH = 60.0  # points
+_SET_COLOURS = ["#9ecae1", "#fdae6b", "#bdbdbd"]
+
+
+def cliques(
+    graph: Graph | FactorGraph, ax: Axes | None = None, *, positions: Positions | None = None
+) -> Axes:
+    """A graph, or a model's Markov graph, with each maximal clique shaded."""
+    drawing = _Drawing(_network(graph), positions, ax)
+    found = maximal_cliques(drawing.graph)
+    check_count(len(found), 4 * MOST_NODES, "maximal cliques")
+    for number, clique in enumerate(sorted(found, key=len, reverse=True)):
+        drawing.shade(clique, mpl.colormaps["tab10"](number % 10), margin=4 + 3 * (number % 3))
+    return drawing.finish()
+
+
+def factor_graph(
+    model: FactorGraph, ax: Axes | None = None, *, positions: Positions | None = None
+) -> Axes:
+    """A model's variables, each joined to the squares that stand for its factors."""
+    check_count(len(model.variables) + len(model.factors), MOST_NODES, "variables and factors")
+    graph: nx.Graph[Any] = nx.Graph()
+    graph.add_nodes_from(model.variables)
+    for factor in model.factors:
+        square = _Square()
+        graph.add_node(square)
+        length = 0.6 if len(factor.scope) == 1 else 1
+        graph.add_edges_from(((square, name) for name in factor.scope), length=length)
+    return _Drawing(graph, positions, ax, edge_length=0.65 * _EDGE_LENGTH).finish()
+
+
+def statement(
+    graph: Graph | FactorGraph,
+    failure: Report | Verdict | Witness | Independence,
+    ax: Axes | None = None,
+    *,
+    positions: Positions | None = None,
+) -> Axes:
+    """A graph with the three sets of a statement coloured: by default, the one that failed."""
+    shown, network = _statement_of(failure), _network(graph)
+    sets = (shown.a, shown.b, shown.given)
+    title = Labels([shown if isinstance(failure, Independence) else f"{shown} fails"])
+    drawing = _Drawing(network, positions, ax, least_width=max(220, title.width), spare=4 * LINE)
+    colours = {n: colour for names, colour in zip(sets, _SET_COLOURS, strict=True) for n in names}
+    keys = [Patch(facecolor=colour, edgecolor="0.3") for colour in _SET_COLOURS]
+    drawing.ax.set_title(title.texts[0], **title.style(drawing.scale))
+    drawing.ax.legend(
+        keys,
+        ["A", "B", "given"],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=3,
+        frameon=False,
+        fontsize=FONT_SIZE * drawing.scale,
+    )
+    return drawing.finish(colours)
+
+
+class _Square:
+    """A factor's node, which has no label and equals no variable."""
+
+    def __str__(self) -> str:
+        return ""
+
+
+class _Drawing:
+    """A graph laid out in points, so that no two nodes' boxes touch."""
+
+    def __init__(
+        self,
+        graph: nx.Graph[Any],
+        positions: Positions | None,
+        ax: Axes | None,
+        edge_length: float = _EDGE_LENGTH,
+        least_width: float = 0,
+        spare: float = 0,
+    ) -> None:
+        check_count(len(graph), MOST_NODES, "nodes")
+        self.graph, self.labels = graph, Labels(graph)
+        self.row = {node: row for row, node in enumerate(graph)}
+        self.boxes = np.column_stack([self.labels.widths + 12, np.full(len(graph), LINE + 6)])
+        start = _layout(graph) if positions is None else _given_layout(graph, positions)
+        self.points = _spread(edge_length * start, self.boxes + 10)
+        reach = np.abs(self.points) + self.boxes / 2 + 14
+        half_width, half_height = np.maximum(reach.max(axis=0, initial=40), [least_width / 2, 0])
+        self.ax, self.scale = room(ax, 2 * half_width, 2 * half_height, (0, spare))
+        self.ax.set(
+            xlim=(-half_width, half_width), ylim=(-half_height, half_height), aspect="equal"
+        )
+        self.ax.set_axis_off()
+
+    def shade(self, nodes: Sequence[Any], colour: Any, margin: float) -> None:
+        rows = [self.row[node] for node in nodes]
+        angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+        circle = np.column_stack([np.cos(angles), np.sin(angles)])
+        corners = np.sign(circle) * (self.boxes[rows, None] / 2 - 6)
+        outline = (self.points[rows, None] + corners + (6 + margin) * circle).reshape(-1, 2)
+        hull = outline[ConvexHull(outline).vertices]
+        self.ax.add_patch(Polygon(hull, facecolor=(*colour[:3], 0.2), edgecolor=colour, zorder=0))
+
+    def finish(self, colours: Mapping[Any, str] | None = None) -> Axes:
+        lines = [self.points[[self.row[a], self.row[b]]] for a, b in self.graph.edges]
+        self.ax.add_collection(LineCollection(lines, colors="0.3", linewidths=self.scale, zorder=1))
+        for node, (x, y), text in zip(self.graph, self.points, self.labels.texts, strict=True):
+            if isinstance(node, _Square):
+                self.ax.plot(x, y, "s", color="0.15", markersize=9 * self.scale)
+                continue
+            colour = (colours or {}).get(node, "white")
+            box = {"boxstyle": "round,pad=0.45,rounding_size=0.8", "fc": colour, "ec": "0.3"}
+            style = self.labels.style(self.scale)
+            self.ax.text(x, y, text, ha="center", va="center", bbox=box, **style)
+        return self.ax
+
+
+def _network(graph: Graph | FactorGraph) -> nx.Graph[Any]:
+    if isinstance(graph, FactorGraph):
+        check_count(len(graph.variables), MOST_NODES, "nodes")
+        return graph.to_networkx()
+    return as_graph(graph)
+
+
+def _statement_of(failure: Report | Verdict | Witness | Independence) -> Independence:
+    verdicts = failure.verdicts.values() if isinstance(failure, Report) else [failure]
+    for found in verdicts:
+        witness = found.witness if isinstance(found, Verdict) else found
+        shown = witness.statement if isinstance(witness, Witness) else witness
+        if isinstance(shown, Independence):
+            return shown
+    raise ModelError("there is no failed statement of independence to show")
+
+
+def _layout(graph: nx.Graph[Any]) -> Floats:
+    """Places in units of one edge's length. Separate parts keep a little apart."""
+    if len(graph) < 2:
+        return np.zeros((len(graph), 2))
+    distances = nx.floyd_warshall_numpy(graph, weight="length")
+    apart = np.isinf(distances)
+    distances[apart] = distances[~apart].max() / 2 + 1.5
+    # Classical scaling is a start from which the stress rarely folds a grid over.
+    centring = np.eye(len(graph)) - 1 / len(graph)
+    values, vectors = np.linalg.eigh(centring @ distances**2 @ centring / -2)
+    points = vectors[:, :-3:-1] * np.sqrt(np.abs(values[:-3:-1]))
+    points += np.random.default_rng(0).normal(0, 0.05, points.shape)
+    by_row = {row: dict(enumerate(line)) for row, line in enumerate(distances)}
+    rows = nx.empty_graph(len(graph))
+    found = nx.kamada_kawai_layout(rows, by_row, dict(enumerate(points)))
+    return _unit_edges(graph, np.array(list(found.values())))
+
+
+def _given_layout(graph: nx.Graph[Any], positions: Positions) -> Floats:
+    """A factor sits amid its variables, and a little off a lone one."""
+    places: dict[Any, Any] = dict(positions)
+    for node in graph:
+        if node not in places:
+            if not isinstance(node, _Square):
+                raise ModelError(f"positions has no entry for {node!r}")
+            places[node] = np.mean([places[name] for name in graph[node]] or [(0, 0)], axis=0)
+    return _unit_edges(graph, np.array([places[node] for node in graph], float).reshape(-1, 2))
+
+
+def _unit_edges(graph: nx.Graph[Any], points: Floats) -> Floats:
+    place = dict(zip(graph, points, strict=True))
+    lengths = [length for a, b in graph.edges if (length := np.hypot(*(place[a] - place[b])))]
+    spread = np.ptp(points, axis=0).max() / np.sqrt(len(points)) if len(points) else 0
+    return points / (float(np.median(lengths)) if lengths else float(spread) or 1.0)
+
+
+def _spread(points: Floats, boxes: Floats) -> Floats:
+    """Push overlapping boxes apart, enlarging the picture if they jam, and centre it."""
+    if len(points) == 0:
+        return points
+    points = points + np.random.default_rng(0).normal(0, 0.01, points.shape)
+    needed = (boxes[:, None] + boxes) / 2
+    for step in range(2000):
+        offsets = points[:, None] - points
+        overlap = (needed - np.abs(offsets)).min(axis=2)
+        np.fill_diagonal(overlap, 0)
+        if overlap.max() <= 0:
+            break
+        directions = offsets / (np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-9)
+        pushes = np.where(overlap > 0, overlap / 4 + 0.5, 0)[..., None] * directions
+        points = (points + pushes.sum(axis=1).clip(-8, 8)) * (1.02 if step > 2 else 1)
+    middle = ((points - boxes / 2).min(axis=0) + (points + boxes / 2).max(axis=0)) / 2
+    return np.asarray(points - middle)
