@@ -46,10 +46,10 @@ cdef object as_longs(TextBuffer buffer):
 cdef inline int64_t split_line(
     const char* text, int64_t at, int64_t end, Cut cut, int64_t* spans
 ) noexcept nogil:
-    cdef char space = c"\t" if cut == TABS else c" "
+    cdef char separator = c"\t" if cut == TABS else c" "
     cdef int64_t count = 0
     while at < end:
-        if text[at] == space or text[at] == c"\t":
+        if text[at] == c" " or text[at] == c"\t":
             at += 1
             continue
         spans[2 * count] = at
@@ -58,8 +58,10 @@ cdef inline int64_t split_line(
             while at < end and <uint8_t>text[at] >> 6 == 2:
                 at += 1
         else:
-            while at < end and text[at] != space and text[at] != c"\t":
+            while at < end and text[at] != separator and text[at] != c"\t":
                 at += 1
+            while text[at - 1] == c" ":
+                at -= 1
         spans[2 * count + 1] = at
         count += 1
     return count

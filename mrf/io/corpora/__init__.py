@@ -1,0 +1,1 @@
+"""Corpora for tagging: reading them a piece at a time, and writing labels into their text."""

@@ -1,0 +1,153 @@
+"""What a model remembers of its training corpus, and how it reads other files by that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from mrf.errors import ModelError
+from mrf.files import StrPath
+from mrf.io.corpora.blocks import Layout
+from mrf.io.corpora.pieces import PIECE_BYTES, Piece, name_of, read_lines
+from mrf.io.corpora.reader import UNLABELLED, Columns, LabelledCorpus, choose_layout
+from mrf.io.corpora.sample import Sample
+from mrf.io.corpora.tokeniser import marked_tokens
+from mrf.linear_chain.crf import CRF
+from mrf.linear_chain.spans import split_label
+from mrf.linear_chain.template import Template
+
+METADATA_KEY = "corpus"
+_UPOS = "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
+
+
+def describe(corpus: LabelledCorpus) -> dict[str, Any]:
+    """What `Conventions.of` looks for under `METADATA_KEY` in a model's metadata."""
+    layout = corpus.layout
+    rows = () if layout.format == "crfsuite" else chain.from_iterable(corpus.sentences)
+    tokens = {row[0] for row in rows}
+    return {
+        "format": layout.format,
+        "width": layout.width,
+        "columns": [layout.names[c] if layout.names else c for c in layout.columns],
+        "label": [layout.names[c] if layout.names else c for c in layout.label],
+        "characters": sum(len(token) == 1 for token in tokens) > 0.9 * len(tokens),
+        "marked_tokens": marked_tokens(tokens),
+    }
+
+
+@dataclass(frozen=True)
+class Conventions:
+    labels: tuple[str, ...]
+    needed: int  # how many columns the template reads; 0 if the model takes attributes
+    format: str = ""
+    width: int = 0
+    columns: tuple[int | str, ...] = ()
+    label: tuple[int | str, ...] = ()
+    characters: bool = False
+    marked_tokens: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, crf: CRF) -> Conventions:
+        model = crf.fitted_model()
+        labels, template = tuple(map(str, model.labels)), model.template
+        if template is None:
+            return cls(labels, 0)
+        if METADATA_KEY in crf.metadata_:
+            return cls.from_data(crf.metadata_[METADATA_KEY], labels, template.columns)
+        is_built_in = template.text == Template.characters(template.columns).text
+        return cls(labels, template.columns, characters=is_built_in or _cut_words(labels))
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any], labels: tuple[str, ...], needed: int) -> Conventions:
+        try:
+            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+            return cls(labels, needed, **fields)
+        except (AttributeError, TypeError):
+            raise ModelError(f"the model's metadata has an invalid {METADATA_KEY!r}") from None
+
+    @property
+    def segments(self) -> bool:
+        """Whether the model cuts text into words."""
+        return self.characters and _cut_words(self.labels)
+
+    def open(
+        self,
+        path: StrPath,
+        labelled: bool,
+        format: str | None = None,
+        label_column: Columns = None,
+        columns: Columns = None,
+        encoding: str = "utf-8",
+        piece_bytes: int = PIECE_BYTES,
+    ) -> tuple[Sample, Iterator[Piece], Layout]:
+        """A file's sample, its lines, and how to read them."""
+        sample, pieces = Sample.of(name_of(path), read_lines(path, encoding, piece_bytes))
+        has_columns = label_column is not None or columns is not None
+        format = format or self._format(sample, labelled or has_columns)
+        if (format == "crfsuite") != (self.needed == 0):
+            wanted = "columns of text" if self.needed else "attributes, in CRFsuite's format"
+            raise sample.error(f"the model takes {wanted}, not the format {format!r}")
+        if format == "segmented" and not self.segments:
+            raise sample.error("is segmented text, but the model does not segment")
+        is_by_character = format == "conll" and sample.has_characters()
+        segment = self.segments and format not in UNLABELLED and not is_by_character
+        if format == "conllu":
+            label_column, columns = self._conllu_columns(sample, label_column, columns, segment)
+        elif format == "conll" and sample.rows and not segment:
+            label_column, columns = self._conll_columns(sample, label_column, columns)
+        layout = choose_layout(sample, format, label_column, columns, segment)
+        if sample.rows and len(layout.columns) < self.needed:
+            raise sample.error(
+                f"the model reads {self.needed} columns of each token, but this file, read as "
+                f"{format!r}, gives {len(layout.columns)}; see --columns and --input-format"
+            )
+        return sample, pieces, layout
+
+    def _format(self, sample: Sample, labelled: bool) -> str:
+        if not self.needed:
+            return "crfsuite"
+        if sample.is_conllu():
+            return "conllu"
+        if sample.has_tags(self.labels):
+            return "slash"
+        candidates = (-1, *range(1, sample.width), *(c for c in self.label if c == 0))
+        has_labels = sample.width > 1 and sample.label_column(self.labels, candidates) is not None
+        if has_labels:
+            return "conll"
+        if labelled:
+            return sample.labelled_format(True) if self.segments else "conll"
+        is_table = sample.is_table() or (sample.is_regular and sample.width == self.needed)
+        return "conll" if is_table and (sample.has_characters() or not self.characters) else "text"
+
+    def _conllu_columns(
+        self, sample: Sample, label_column: Columns, columns: Columns, segment: bool
+    ) -> tuple[Columns, Columns]:
+        if self.format == "conllu":
+            columns = self.columns[: self.needed] if columns is None else columns
+            return self.label if label_column is None else label_column, columns
+        if label_column is None and not segment and not set(self.labels) <= set(_UPOS.split()):
+            raise sample.error("say which column the model's labels belong in, with --label-column")
+        return label_column, columns
+
+    def _conll_columns(
+        self, sample: Sample, label_column: Columns, columns: Columns
+    ) -> tuple[Columns, Columns]:
+        """The columns are where they were in training, unless there are only the inputs."""
+        label = [c for c in self.label if isinstance(c, int) and self.format == "conll"]
+        inputs = [c for c in self.columns[: self.needed] if isinstance(c, int) and label]
+        if not inputs or max(inputs) >= sample.width or sample.width == self.needed:
+            inputs = list(range(min(self.needed, sample.width)))
+        if label_column is None:
+            others = [c for c in (*label, *reversed(range(sample.width))) if c not in inputs]
+            others = [c for c in others if c < sample.width and (columns is None or c)]
+            found = sample.label_column(self.labels, others)
+            label_column = others[:1] if found is None else found
+            if len(label) > 1 and sample.width == self.width:
+                label_column = label
+        return label_column, inputs if columns is None else columns
+
+
+def _cut_words(labels: tuple[str, ...]) -> bool:
+    return all(prefix in "BIMES" and not kind for prefix, kind in map(split_label, labels))
