@@ -7,9 +7,11 @@ from mrf.io.evidence import read_evidence, read_query
 from mrf.io.models import read_model, write_model
 
 if TYPE_CHECKING:
+    from mrf.io.corpora.reader import read_corpus
     from mrf.io.crf import read_crf, write_crf
 
 __all__ = [
+    "read_corpus",
     "read_crf",
     "read_evidence",
     "read_model",
@@ -19,7 +21,7 @@ __all__ = [
 ]
 
 # These load when first used, so that reading a factor graph does not import the CRF.
-_MODULE_OF = {"read_crf": "crf", "write_crf": "crf"}
+_MODULE_OF = {"read_corpus": "corpora.reader", "read_crf": "crf", "write_crf": "crf"}
 
 
 def __dir__() -> list[str]:

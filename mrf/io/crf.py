@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from mrf.archive import Archive, decode_name, encode_name, open_archive, write_archive
+from mrf.archive import Archive, archive_kind, decode_name, encode_name, open_archive, write_archive
 from mrf.engine.corpus import Features
 from mrf.engine.string_table import StringTable
-from mrf.files import StrPath
+from mrf.errors import FormatError
+from mrf.files import StrPath, read_bytes
+from mrf.io import crfsuite_model
 from mrf.linear_chain.constraints import allowed_pairs
 from mrf.linear_chain.crf import CRF
 from mrf.linear_chain.tagger import Tagger
@@ -57,7 +60,9 @@ def write_crf(crf: CRF, path: StrPath) -> None:
 
 
 def read_crf(path: StrPath) -> CRF:
-    """Open a CRF that `write_crf` saved. A damaged file raises `FormatError`."""
+    """Open a CRF that `write_crf` or CRFsuite saved. A damaged file raises `FormatError`."""
+    if crfsuite_model.is_crfsuite_model(path):
+        return _read_crfsuite(path)
     with open_archive(path, KIND, VERSION) as (_, _, data, arrays):
         crf = CRF(**{name: decode_name(value) for name, value in data["params"].items()})
         crf.model_ = model = _tagger(data, arrays)
@@ -67,6 +72,22 @@ def read_crf(path: StrPath) -> CRF:
         if data["has_own_constraints"]:
             crf.constraints = allowed_pairs(model.features.constraints, model.labels)
         return crf
+
+
+def holds_crf(path: StrPath) -> bool:
+    """Whether a file is a linear-chain CRF, to judge by its first bytes."""
+    is_own = os.path.isfile(path) and archive_kind(path) == KIND
+    return is_own or crfsuite_model.is_crfsuite_model(path)
+
+
+def _read_crfsuite(path: StrPath) -> CRF:
+    crf = CRF()
+    try:
+        crf.model_ = crfsuite_model.parse_crfsuite_model(read_bytes(path))
+        check_tagger(crf.model_)
+    except ValueError as error:
+        raise FormatError.at(path, None, f"not a valid CRFsuite model: {error}") from None
+    return crf
 
 
 def _tagger(data: dict[str, Any], arrays: Mapping[str, Any]) -> Tagger:

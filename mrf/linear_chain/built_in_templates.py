@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+# What `mrf train` gives to `CRF` with these templates.
+SETTINGS = {"all_possible_states": False, "c2": 0.1}
+
 _WORD = """
     bias %x[0,0] %lower[-2,0] %lower[-1,0] %lower[0,0] %lower[1,0] %lower[2,0]
     %lower[-1,0]/%lower[0,0] %lower[0,0]/%lower[1,0]

@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 import mrf
+from mrf.cli.corpus_options import load_tagger
+from mrf.cli.crf_summary import describe_crf, print_crf
 from mrf.cli.options import load_model, model_options
 from mrf.cli.output import print_json, print_table
 
@@ -14,8 +16,20 @@ from mrf.cli.output import print_json, print_table
 @click.command("info")
 @model_options
 @click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
-def command(style: str, memory_limit: int, **source: Any) -> None:
-    """Describe MODEL, and what exact inference on it would cost."""
+@click.option("--top", type=click.IntRange(0), default=15, help="For a CRF: rows in each table.")
+@click.option("--label", help="For a CRF: only the features of this label.")
+def command(style: str, top: int, label: str | None, memory_limit: int, **source: Any) -> None:
+    """Describe MODEL: what exact inference on it would cost or, for a CRF, what it has learnt."""
+    from mrf.io.crf import holds_crf
+
+    if holds_crf(source["model"]):
+        description = describe_crf(load_tagger(source["model"]), top, label)
+        (print_json if style == "json" else print_crf)(description)
+    else:
+        _describe_graph(style, memory_limit, source)
+
+
+def _describe_graph(style: str, memory_limit: int, source: dict[str, Any]) -> None:
     from mrf.inference.memory import format_bytes
 
     model, evidence = load_model(**source)

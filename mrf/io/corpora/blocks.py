@@ -46,7 +46,7 @@ class Block(ABC):
     cells: Longs  # (tokens, columns, 2): the start and stop of each in the text
 
     def __init__(self, piece: Piece, layout: Layout) -> None:
-        self.text, self.layout = piece.text, layout
+        self.piece, self.text, self.layout = piece, piece.text, layout
 
     def sentences(self) -> Sentences | list[Any]:
         """The input of a CRF."""

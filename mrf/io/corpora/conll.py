@@ -12,8 +12,16 @@ from mrf.engine.factors import Flags, Floats, Ints, Longs
 from mrf.engine.string_table import StringTable
 from mrf.errors import ModelError
 from mrf.io.corpora import fields
-from mrf.io.corpora.blocks import SPACES, TABS, Block, Edit, Layout, appended, numbers
-from mrf.io.corpora.blocks import starts_of_runs
+from mrf.io.corpora.blocks import (
+    SPACES,
+    TABS,
+    Block,
+    Edit,
+    Layout,
+    appended,
+    numbers,
+    starts_of_runs,
+)
 from mrf.io.corpora.pieces import BLANK_LINE, Piece
 
 DOCUMENT_MARKER = "-DOCSTART-"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from mrf.errors import ModelError
+from mrf.errors import FormatError, ModelError
 from mrf.files import StrPath
 from mrf.io.corpora.blocks import Layout
 from mrf.io.corpora.pieces import PIECE_BYTES, Piece, name_of, read_lines
@@ -17,6 +17,7 @@ from mrf.io.corpora.tokeniser import marked_tokens
 from mrf.linear_chain.crf import CRF
 from mrf.linear_chain.spans import split_label
 from mrf.linear_chain.template import Template
+from mrf.model.variables import brief
 
 METADATA_KEY = "corpus"
 _UPOS = "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
@@ -104,6 +105,15 @@ class Conventions:
                 f"{format!r}, gives {len(layout.columns)}; see --columns and --input-format"
             )
         return sample, pieces, layout
+
+    def check_labels(self, path: StrPath, y: list[list[Any]]) -> None:
+        """Refuse to score a file by a column that cannot be the model's."""
+        given = dict.fromkeys(chain.from_iterable(y))
+        if not given:
+            raise FormatError.at(name_of(path), None, "has no sentences")
+        if given.keys().isdisjoint(self.labels):
+            cause = f"its labels {brief(list(given))} are not the model's {brief(self.labels)}"
+            raise FormatError.at(name_of(path), None, f"{cause}; see --label-column")
 
     def _format(self, sample: Sample, labelled: bool) -> str:
         if not self.needed:

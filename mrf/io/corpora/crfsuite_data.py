@@ -27,7 +27,7 @@ class CrfsuiteBlock(Block):
         super().__init__(piece, layout)
         self._items: list[list[str] | dict[str, float]] = []
         self._labels: list[str | None] = []
-        self._piece, self._attribute = piece, cache(_attribute)
+        self._attribute = cache(_attribute)
         lines, groups, weights, group = [], [], {}, 0
         for number, line in enumerate(self.text.decode().split("\n")):
             if line.startswith("@weight:"):
@@ -45,13 +45,13 @@ class CrfsuiteBlock(Block):
     def _weight(self, number: int, declaration: str) -> float:
         name, weight = _attribute(declaration)
         if name != "@weight" or not 0 <= weight < math.inf:
-            raise self._piece.error(number, f"{declaration!r:.60} is not a weight of 0 or more")
+            raise self.piece.error(number, f"{declaration!r:.60} is not a weight of 0 or more")
         return weight
 
     def _add_token(self, number: int, line: str) -> None:
         label, _, rest = line.partition("\t")
         if " " in label.strip() and not rest:
-            raise self._piece.error(number, "a label and its attributes have tabs between them")
+            raise self.piece.error(number, "a label and its attributes have tabs between them")
         self._labels.append(_ESCAPE.sub(r"\1", label.strip(" ")) or None)
         names = list(filter(None, rest.rstrip(" ").split("\t")))
         if ":" not in rest and "\\" not in rest:
@@ -61,7 +61,7 @@ class CrfsuiteBlock(Block):
         for name, value in map(self._attribute, names):
             values[name] = values.get(name, 0.0) + value
         if not math.isfinite(sum(values.values())):
-            raise self._piece.error(number, "a value is too large")
+            raise self.piece.error(number, "a value is too large")
         self._items.append(values)
 
     def sentences(self) -> list[Any]:
@@ -83,7 +83,7 @@ class CrfsuiteBlock(Block):
 
 
 def _attribute(field: str) -> tuple[str, float]:
-    """A colon before anything but a number is part of the name. CRFsuite would read a value of 0."""
+    """A colon before anything but a number is part of the name, where CRFsuite reads a 0."""
     match = _VALUED.fullmatch(field)
     name, value = match.groups() if match else (field, None)
     return _ESCAPE.sub(r"\1", name), float(value or 1)

@@ -46,8 +46,12 @@ def read_lines(path: StrPath, encoding: str, size: int = PIECE_BYTES) -> Iterato
             try:
                 text = decoder.decode(data, is_last).encode()
             except UnicodeError as error:
-                before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-                cause = f"not {encoding} text; name its encoding with --encoding (encoding= in Python)"
+                before = (
+                    error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+                )
+                cause = (
+                    f"not {encoding} text; name its encoding with --encoding (encoding= in Python)"
+                )
                 raise FormatError.at(name, line + before.count(b"\n"), cause) from None
             if is_last and (text or any(unfinished)) and not text.endswith(b"\n"):
                 text += b"\n"

@@ -46,6 +46,18 @@ class LabelledCorpus:
     def __iter__(self) -> Iterator[list[list[Any]]]:
         return iter((self.sentences, self.labels))
 
+    @property
+    def token_kind(self) -> str:
+        """Corpora can be joined if this is the same."""
+        if self.layout.format == "crfsuite":
+            return "attributes"
+        return "characters" if self.layout.segment else f"{len(self.layout.columns)}-column rows"
+
+    def extend(self, other: LabelledCorpus) -> None:
+        self.sentences += other.sentences
+        self.labels += other.labels
+        self.weights += other.weights
+
 
 def read_corpus(
     path: StrPath,
@@ -80,15 +92,9 @@ def read_corpus(
     sample, pieces = Sample.of(name_of(path), read_lines(path, encoding))
     format = format or sample.labelled_format(segment)
     layout = choose_layout(sample, format, label_column, columns, segment)
-    return read_labelled(sample, pieces, layout)
-
-
-def read_labelled(sample: Sample, pieces: Iterator[Piece], layout: Layout) -> LabelledCorpus:
     corpus = LabelledCorpus(layout)
     for block in labelled_blocks(sample, pieces, layout):
-        corpus.sentences += block.sentences()
-        corpus.labels += block.labels()
-        corpus.weights += block.weights()
+        corpus.extend(LabelledCorpus(layout, [*block.sentences()], block.labels(), block.weights()))
     return corpus
 
 

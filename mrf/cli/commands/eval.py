@@ -1,0 +1,62 @@
+"""`mrf eval`: score a tagger on a labelled corpus."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from mrf.cli.corpus_options import corpus_options, load_tagger
+from mrf.cli.output import print_json, print_table
+
+
+@click.command("eval")
+@click.argument("model")
+@click.argument("corpus")
+@click.option("--strict", is_flag=True, help="Count only well-formed spans, unlike conlleval.")
+@click.option("--scheme", metavar="IOB1|IOB2|IOBES|BILOU|BMES", help="Implies --strict.")
+@click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
+@corpus_options
+def command(
+    model: str,
+    corpus: str,
+    strict: bool,
+    scheme: str | None,
+    style: str,
+    jobs: int | None,
+    **reading: Any,
+) -> None:
+    """Score MODEL on the labelled CORPUS, which is - for standard input.
+
+    It prints the accuracy, and the precision, recall and F1 of each type of span or, if the labels
+    mark no spans, of each label.
+    """
+    from mrf.cli.scores import COUNTS, RATIOS, headline, score
+    from mrf.io.corpora.conventions import Conventions
+    from mrf.io.corpora.reader import labelled_blocks
+    from mrf.io.corpora.tagging import encode
+
+    crf = load_tagger(model)
+    tagger, conventions = crf.fitted_model(), Conventions.of(crf)
+    sample, pieces, layout = conventions.open(corpus, labelled=True, **reading)
+    gold: list[list[Any]] = []
+    found: list[list[str]] = []
+    for block in labelled_blocks(sample, pieces, layout):
+        states = tagger.decode(encode(tagger, block), jobs)
+        gold += block.labels()
+        found += block.by_sentence([conventions.labels[state] for state in states.tolist()])
+    conventions.check_labels(corpus, gold)
+    scores = score(gold, found, strict, scheme)
+    if style == "json":
+        print_json(scores)
+        return
+    print_table(
+        [*((name, f"{scores[name]:,}") for name in ("sentences", "tokens")), *headline(scores)]
+    )
+    click.echo()
+    kind = "type" if "types" in scores else "label"
+    rows = [
+        [name or "word", *(f"{100 * row[r]:.2f}" for r in RATIOS), *(row[c] for c in COUNTS)]
+        for name, row in [*scores[f"{kind}s"].items(), *[("all", scores)] * ("types" in scores)]
+    ]
+    print_table([[kind, "precision", "recall", "F1", *COUNTS], *rows])

@@ -1,0 +1,72 @@
+"""`mrf tag`: label a file or a stream."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import IO, Any
+
+import click
+
+import mrf
+from mrf.cli.corpus_options import check_output, corpus_options, load_tagger
+
+
+@click.command("tag")
+@click.argument("model")
+@click.argument("file", default="-")
+@click.option("-o", "--output", default="-", metavar="FILE", help="By default, standard output.")
+@click.option("--confidence", is_flag=True, help="Add each label's probability.")
+@click.option("-n", "--n-best", type=click.IntRange(1), help="Give each sentence's N best paths.")
+@click.option("--format", "style", type=click.Choice(["text", "jsonl"]), default="text")
+@corpus_options
+def command(
+    model: str,
+    file: str,
+    output: str,
+    confidence: bool,
+    n_best: int | None,
+    style: str,
+    jobs: int | None,
+    **reading: Any,
+) -> None:
+    """Label FILE, or standard input, with MODEL.
+
+    The input is a corpus, whose columns are kept, or plain text with a sentence on each line.
+    A segmentation model puts spaces between the words.
+    """
+    from mrf.engine.workers import worker_count
+    from mrf.files import writing
+    from mrf.io.corpora.conventions import Conventions
+    from mrf.io.corpora.pieces import PIECE_BYTES
+    from mrf.io.corpora.reader import cut
+    from mrf.io.corpora.tagging import PieceTagger, Style, stream
+
+    if output != "-":
+        check_output(output, [model, file])
+    crf = load_tagger(model)
+    conventions = Conventions.of(crf)
+    size = PIECE_BYTES // 16 if n_best else PIECE_BYTES  # small enough for Ctrl-C
+    _, pieces, layout = conventions.open(file, labelled=False, piece_bytes=size, **reading)
+    wanted = Style(confidence, n_best, as_json=style == "jsonl")
+    tagger = PieceTagger(crf.fitted_model(), conventions, layout, wanted)
+    target: Any = nullcontext(sys.stdout.buffer) if output == "-" else writing(output)
+    with target as out:
+        write = _writer(out, "utf-8" if wanted.as_json else reading["encoding"])
+        stream(cut(pieces, layout), tagger, write, worker_count(jobs))
+
+
+def _writer(out: IO[bytes], encoding: str) -> Callable[[bytes], None]:
+    encoder = codecs.getincrementalencoder(encoding)()
+
+    def write(text: bytes) -> None:
+        try:
+            out.write(encoder.encode(text.decode()))
+        except UnicodeEncodeError as error:
+            missing = error.object[error.start : error.end]
+            raise mrf.FormatError(f"--encoding {encoding} cannot write {missing!r}") from None
+        out.flush()
+
+    return write

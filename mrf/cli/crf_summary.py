@@ -1,0 +1,95 @@
+"""What the commands print about a trained CRF."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mrf.cli.output import print_table
+
+if TYPE_CHECKING:
+    from mrf.engine.factors import Floats, Longs
+    from mrf.linear_chain.crf import CRF
+    from mrf.linear_chain.tagger import Tagger
+
+_TABLES = ("strongest_features", "strongest_transitions", "weakest_transitions", "pair_features")
+
+
+def describe_crf(crf: CRF, top: int, label: str | None) -> dict[str, Any]:
+    """Its sizes, and its `top` features and transitions: all of them, or those into `label`."""
+    model = crf.fitted_model()
+    labels = list(map(str, model.labels))
+    if label is not None and label not in labels:
+        raise click.UsageError(f"the model has no label {label!r}; it has {', '.join(labels)}")
+    return {
+        "labels": labels,
+        "attributes": len(model.attributes) + len(model.pair_attributes),
+        "weights": len(model.weights),
+        "iterations": crf.n_iter_,
+        "objective": crf.objective_,
+        "template": None if model.template is None else model.template.text,
+        **dict(zip(_TABLES, _tables(model, labels, top, label), strict=True)),
+    }
+
+
+def print_crf(description: Mapping[str, Any]) -> None:
+    sizes = {name: value for name, value in description.items() if name not in _TABLES}
+    template = sizes["template"] and f"{sizes['template'].count(chr(10))} lines"
+    print_table(summary_rows(sizes | {"labels": " ".join(sizes["labels"]), "template": template}))
+    for name in _TABLES:
+        if rows := description[name]:
+            click.echo(f"\n{name.replace('_', ' ')}")
+            cells = ([*list(row.values())[:-1], f"{row['weight']:+.4f}"] for row in rows)
+            print_table([list(rows[0]), *cells])
+
+
+def summary_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """A row for each value that is known."""
+    for name, value in summary.items():
+        if isinstance(value, bool):
+            value = "yes" if value else "no"
+        elif isinstance(value, int | float):
+            value = f"{value:,}" if isinstance(value, int) else f"{value:.2f}"
+        if value is not None:
+            yield name.replace("_", " "), value
+
+
+def _tables(
+    model: Tagger, labels: list[str], top: int, label: str | None
+) -> Iterator[list[dict[str, Any]]]:
+    import numpy as np
+
+    features, count = model.features, len(labels)
+    states, transitions, pairs = features.split(model.weights)
+    is_wanted = np.array([label in (None, name) for name in labels])
+
+    def largest(weights: Floats, into: Longs) -> Longs:
+        wanted = np.flatnonzero(is_wanted[into] & (weights != 0))
+        if len(wanted) > top:
+            wanted = wanted[np.argpartition(-weights[wanted], top)[:top]]
+        return wanted[np.argsort(-weights[wanted], kind="stable")]
+
+    def pair(key: int) -> dict[str, str]:
+        return {"from": labels[key // count % count], "to": labels[key % count]}
+
+    yield [
+        {
+            "attribute": model.attributes[int(features.starts.searchsorted(f, "right")) - 1],
+            "label": labels[features.labels[f]],
+            "weight": float(states[f]),
+        }
+        for f in largest(states, features.labels.astype(np.int64))
+    ]
+    for sign in (1, -1):
+        chosen = largest(np.maximum(sign * transitions, 0), features.transitions % count)
+        yield [{**pair(features.transitions[f]), "weight": float(transitions[f])} for f in chosen]
+    yield [
+        {
+            "attribute": model.pair_attributes[f // count**2],
+            **pair(f),
+            "weight": float(pairs.flat[f]),
+        }
+        for f in largest(pairs.ravel(), np.arange(pairs.size) % count)
+    ]
