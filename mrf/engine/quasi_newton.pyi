@@ -16,10 +16,17 @@ def remember(
     old_gradient: Floats,
     weights: Floats,
     gradient: Floats,
+    scales: _Singles,
     pair: _Singles,
 ) -> None: ...
 def project(
-    span: _Span, weights: Floats, gradient: Floats, history: _Singles, slots: Longs, out: Floats
+    span: _Span,
+    weights: Floats,
+    gradient: Floats,
+    history: _Singles,
+    slots: Longs,
+    scales: _Singles,
+    out: Floats,
 ) -> tuple[float, float]: ...
 def combine(
     span: _Span,
@@ -27,6 +34,7 @@ def combine(
     gradient: Floats,
     history: _Singles,
     slots: Longs,
+    scales: _Singles,
     factors: Floats,
     slope_factor: float,
     out: Floats,

@@ -4,16 +4,18 @@
 A span is (start, stop, c1, c2). The history is a float32 (memories, 2, weights): each step s and
 the change y of the gradient over it. Reading it is most of the cost, so it is read only twice in
 an iteration, and a rounded s or y only bends a direction that the line search checks anyway.
+It is kept in the units of `scales`: a step is divided by them, and a gradient multiplied.
 """
 
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
 from mrf.engine.buffers cimport address, doubles, longs
-from mrf.engine.semiring cimport LANES, SumProduct, dot, fill, fold_lanes, total
+from mrf.engine.semiring cimport SumProduct, dot, fill, total
 
 cdef enum:
     BLOCK = 1024  # a few vectors of this length stay in the first cache
+    SUMS = 32  # running sums side by side, so that their loop vectorises
 
 
 cdef struct Span:
@@ -28,14 +30,16 @@ cdef struct History:
     int64_t size
     const int64_t* slots  # those in use, oldest first
     int64_t count
+    const float* scales
 
 
 cdef Span span_of(tuple span):
     return Span(span[0], span[1], span[2], span[3])
 
 
-cdef History history_of(history, slots):
-    return History(<float*>address(history, 4), history.shape[2], longs(slots), len(slots))
+cdef History history_of(history, slots, scales):
+    cdef float* rows = <float*>address(history, 4)
+    return History(rows, len(scales), longs(slots), len(slots), <float*>address(scales, 4))
 
 
 cdef inline float* history_row(History history, int64_t row) noexcept nogil:
@@ -95,7 +99,7 @@ def penalise(tuple span, weights, loss_gradient, direction, out):
     return penalty, slope
 
 
-def remember(tuple span, old_weights, old_gradient, weights, gradient, pair):
+def remember(tuple span, old_weights, old_gradient, weights, gradient, scales, pair):
     """Store a step and its change of gradient in `pair`, a slot of the history.
 
     A weight that the L1 term holds at zero is no variable of this step, so its change is left out.
@@ -105,25 +109,26 @@ def remember(tuple span, old_weights, old_gradient, weights, gradient, pair):
     cdef const double* g0 = doubles(old_gradient)
     cdef const double* w1 = doubles(weights)
     cdef const double* g1 = doubles(gradient)
+    cdef const float* scale = <float*>address(scales, 4)
     cdef float* step = <float*>address(pair, 4)
     cdef float* change = step + <int64_t>len(weights)
     cdef double difference, least = 0.0 if part.c1 > 0 else -1.0
     cdef int64_t i
     with nogil:
         for i in range(part.start, part.stop):
-            step[i] = <float>(w1[i] - w0[i])
+            step[i] = <float>(w1[i] - w0[i]) / scale[i]
         for i in range(part.start, part.stop):
-            difference = g1[i] - g0[i]
+            difference = (g1[i] - g0[i]) * scale[i]
             change[i] = <float>(difference if fabs(w0[i]) + fabs(w1[i]) > least else 0.0)
 
 
-def project(tuple span, weights, gradient, history, slots, out):
+def project(tuple span, weights, gradient, history, slots, scales, out):
     """Add to `out`, (rows, 2), each row of the history times the slopes and the newest change.
 
     Returns the squared lengths of the weights and of the slopes.
     """
     cdef Span part = span_of(span)
-    cdef History past = history_of(history, slots)
+    cdef History past = history_of(history, slots, scales)
     cdef const double* w = doubles(weights)
     cdef const double* g = doubles(gradient)
     cdef double* products = doubles(out)
@@ -138,6 +143,8 @@ def project(tuple span, weights, gradient, history, slots, out):
             weight_norm += inner(w + at, w + at, length)
             slope_norm += inner(slopes, slopes, length)
             if past.count:
+                for i in range(length):
+                    slopes[i] *= past.scales[at + i]
                 change = history_row(past, 2 * past.count - 1) + at
                 for i in range(length):
                     newest[i] = change[i]
@@ -152,30 +159,31 @@ def project(tuple span, weights, gradient, history, slots, out):
 cdef inline void add_products(
     const float* row, const double* a, const double* b, int64_t length, double* out
 ) noexcept nogil:
-    cdef double[2 * LANES] with_a, with_b
+    cdef double[SUMS] with_a, with_b
     cdef int64_t i, lane, done = 0
-    fill(with_a, 0, 2 * LANES)
-    fill(with_b, 0, 2 * LANES)
-    while done + 2 * LANES <= length:
-        for lane in range(2 * LANES):
+    fill(with_a, 0, SUMS)
+    fill(with_b, 0, SUMS)
+    while done + SUMS <= length:
+        for lane in range(SUMS):
             with_a[lane] += row[done + lane] * a[done + lane]
             with_b[lane] += row[done + lane] * b[done + lane]
-        done += 2 * LANES
-    for i in range(done, length):
-        out[0] += row[i] * a[i]
-        out[1] += row[i] * b[i]
-    for i in range(2):
-        out[0] += fold_lanes(<SumProduct*>NULL, &with_a[i * LANES])
-        out[1] += fold_lanes(<SumProduct*>NULL, &with_b[i * LANES])
+        done += SUMS
+    for i in range(length - done):
+        with_a[i] += row[done + i] * a[done + i]
+        with_b[i] += row[done + i] * b[done + i]
+    out[0] += total(<SumProduct*>NULL, with_a, SUMS)
+    out[1] += total(<SumProduct*>NULL, with_b, SUMS)
 
 
-def combine(tuple span, weights, gradient, history, slots, factors, double slope_factor, out):
+def combine(
+    tuple span, weights, gradient, history, slots, scales, factors, double slope_factor, out
+):
     """The direction: the slopes and the rows of the history, each times its factor.
 
     A weight at zero leaves it only downhill. Returns the slope along the direction.
     """
     cdef Span part = span_of(span)
-    cdef History past = history_of(history, slots)
+    cdef History past = history_of(history, slots, scales)
     cdef const double* w = doubles(weights)
     cdef const double* g = doubles(gradient)
     cdef const double* factor = doubles(factors)
@@ -190,7 +198,7 @@ def combine(tuple span, weights, gradient, history, slots, factors, double slope
             length = min(<int64_t>BLOCK, part.stop - at)
             find_slopes(w + at, g + at, part.c1, length, slopes)
             for i in range(length):
-                sums[i] = slope_factor * slopes[i]
+                sums[i] = slope_factor * slopes[i] * past.scales[at + i]
             for pair in range(past.count):
                 step, of_step = history_row(past, 2 * pair) + at, factor[2 * pair]
                 change, of_change = step + past.size, factor[2 * pair + 1]
@@ -201,7 +209,7 @@ def combine(tuple span, weights, gradient, history, slots, factors, double slope
                     value = sums[i] if sums[i] * slopes[i] < 0 else 0.0
                     sums[i] = value if w[at + i] == 0 else sums[i]
             for i in range(length):
-                direction[at + i] = sums[i]
-            slope += inner(sums, slopes, length)
+                direction[at + i] = sums[i] * past.scales[at + i]
+            slope += inner(direction + at, slopes, length)
             at += length
     return slope

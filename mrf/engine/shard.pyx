@@ -8,12 +8,17 @@ features are listed one by one for each token, so that their loop has no branch 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
-from mrf.engine.buffers cimport address, doubles, ints, longs
+from mrf.engine.buffers cimport address, doubles, ints, longs, prefetch
 from mrf.engine.lattice cimport QUAD, add_scaled, padded
 from mrf.engine.scorer cimport Scorer, value_at
 from mrf.engine.semiring cimport fill
 
 import numpy as np
+
+
+cdef enum:
+    END = -1
+    AHEAD = 32  # how far on in their lists rows and singles are fetched into the cache
 
 
 cdef struct Single:
@@ -22,9 +27,8 @@ cdef struct Single:
 
 
 cdef struct Rows:  # the dense attributes of one token
-    const int32_t* ids
+    const int32_t* ids  # up to END. gcc would rearrange a counted loop, and lose its vectors
     const double* values
-    int64_t count
 
 
 # Some columns of a row. The type fixes their number at compile time, so they stay in registers.
@@ -45,6 +49,9 @@ ctypedef fused Strip:
     Two
     Four
     Six
+
+
+cdef double[6 * QUAD] ZEROS  # quicker to copy than a memset
 
 
 def new_table(int64_t rows, int64_t labels):
@@ -112,7 +119,7 @@ cdef class Shard(Scorer):
             self.lay_out()
 
     cdef void* allocate(self, int64_t count, kind) except? NULL:
-        array = np.zeros(count, kind)
+        array = np.zeros(count + AHEAD, kind)
         self.arrays.append(array)
         return address(array, array.itemsize)
 
@@ -143,6 +150,9 @@ cdef class Shard(Scorer):
                     if self.single_values != NULL:
                         self.single_values[singles] = value
                     singles += 1
+            if self.rows != NULL:
+                self.rows[rows] = END
+            rows += 1
             self.row_starts[token - self.first_token + 1] = rows
             self.single_starts[token - self.first_token + 1] = singles
         return has_values
@@ -172,7 +182,7 @@ cdef class Shard(Scorer):
     cdef inline Rows rows_of(self, int64_t token) noexcept nogil:
         cdef const int64_t* starts = self.row_starts + (self.token - self.first_token) + token
         cdef double* values = NULL if self.row_values == NULL else self.row_values + starts[0]
-        return Rows(self.rows + starts[0], values, starts[1] - starts[0])
+        return Rows(self.rows + starts[0], values)
 
     cdef void gather(self) noexcept nogil:
         """Write the block's emissions."""
@@ -194,6 +204,7 @@ cdef class Shard(Scorer):
             out += width
         out = self.lattice.emissions
         for i in range(starts[0], starts[tokens]):
+            prefetch(self.weights + self.singles[i + AHEAD].feature)
             out[self.singles[i].cell - base] += (
                 value_at(self.single_values, i) * self.weights[self.singles[i].feature]
             )
@@ -217,6 +228,7 @@ cdef class Shard(Scorer):
                 add_to_rows(<One*>NULL, rows, self.table_gradient + at, width, row + at)
             row += width
         for i in range(starts[0], starts[tokens]):
+            prefetch(gradient + self.singles[i + AHEAD].feature)
             gradient[self.singles[i].feature] += (
                 value_at(self.single_values, i)
                 * self.lattice.marginals[self.singles[i].cell - base]
@@ -232,13 +244,19 @@ cdef class Shard(Scorer):
                 gradient[f] = self.table_gradient[row * self.width + self.features.labels[f]]
 
 
+cdef inline void fetch_strip(Strip* kind, const double* strip) noexcept nogil:
+    cdef size_t line
+    for line in range(sizeof(Strip) // 64):
+        prefetch(strip + 8 * line)
+
+
 cdef inline int64_t sum_rows(
     Strip* kind, Rows rows, const double* table, int64_t width, double* out
 ) noexcept nogil:
-    cdef Strip sums
+    cdef Strip sums = (<const Strip*>ZEROS)[0]
     cdef int64_t i = 0, columns = sizeof(Strip) // sizeof(double)
-    fill(sums.columns, 0, columns)
-    while i < rows.count:
+    while rows.ids[i] != END:
+        fetch_strip(kind, table + rows.ids[i + AHEAD] * width)
         add_scaled(sums.columns, table + rows.ids[i] * width, value_at(rows.values, i), columns)
         i += 1
     (<Strip*>out)[0] = sums
@@ -249,7 +267,9 @@ cdef inline int64_t add_to_rows(
     Strip* kind, Rows rows, double* table, int64_t width, const double* row
 ) noexcept nogil:
     cdef Strip terms = (<const Strip*>row)[0]
-    cdef int64_t i, columns = sizeof(Strip) // sizeof(double)
-    for i in range(rows.count):
+    cdef int64_t i = 0, columns = sizeof(Strip) // sizeof(double)
+    while rows.ids[i] != END:
+        fetch_strip(kind, table + rows.ids[i + AHEAD] * width)
         add_scaled(table + rows.ids[i] * width, terms.columns, value_at(rows.values, i), columns)
+        i += 1
     return columns

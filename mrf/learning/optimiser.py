@@ -124,6 +124,7 @@ def minimise(
     start: ArrayLike | State,
     settings: Settings | None = None,
     *,
+    scales: ArrayLike | None = None,
     callback: Callable[[State], object] | None = None,
     workers: Workers | None = None,
 ) -> Result:
@@ -137,6 +138,9 @@ def minimise(
     start : array or State
         The first weights, or a state that `callback` was given, from which the run goes on exactly
         as it would have.
+    scales : array, optional
+        How freely each weight moves, about 1 / sqrt(its curvature). A good guess saves iterations,
+        and no guess changes the minimum. A resumed run needs the same.
     callback : callable, optional
         Called after each iteration; a true result stops the run. The state's arrays are reused, so
         copy what is to be kept.
@@ -151,7 +155,7 @@ def minimise(
     >>> minimise(distance, np.zeros(2), Settings(c1=1.0)).weights.round(4)
     array([2.5, 0. ])
     """
-    run = _Run(objective, start, settings or Settings(), workers or Workers(1))
+    run = _Run(objective, start, settings or Settings(), scales, workers or Workers(1))
     while (reason := run.iterate()) is None:
         if callback is not None and callback(run.state):
             reason = "callback"
@@ -162,7 +166,12 @@ def minimise(
 
 class _Run:
     def __init__(
-        self, objective: Objective, start: ArrayLike | State, settings: Settings, workers: Workers
+        self,
+        objective: Objective,
+        start: ArrayLike | State,
+        settings: Settings,
+        scales: ArrayLike | None,
+        workers: Workers,
     ) -> None:
         self.objective, self.settings, self.workers = objective, settings, workers
         self.evaluations = 0
@@ -170,6 +179,9 @@ class _Run:
         if weights.ndim != 1:
             raise ModelError(f"the weights must be a vector, not of shape {weights.shape}")
         size, free = len(weights), min(settings.unpenalised, len(weights))
+        self.scales = np.ones(size, np.float32) if scales is None else np.array(scales, np.float32)
+        if self.scales.shape != (size,) or not (np.isfinite(self.scales) & (self.scales > 0)).all():
+            raise ModelError(f"expected {size} scales, each finite and above 0")
         self.spans = [
             (at, min(at + _SPAN, stop), c1, c2)
             for first, stop, c1, c2 in ((0, free, 0.0, 0.0), (free, size, settings.c1, settings.c2))
@@ -229,7 +241,7 @@ class _Run:
         sums = np.zeros((len(self.spans), len(slots), 2, 2))
         norms = self.workers.map(
             lambda i: quasi_newton.project(
-                self.spans[i], weights, gradient, history, slots, sums[i]
+                self.spans[i], weights, gradient, history, slots, self.scales, sums[i]
             ),
             range(len(self.spans)),
         )
@@ -256,7 +268,7 @@ class _Run:
                 u = np.linalg.solve(triangle, on_steps)
                 inner = triangle.diagonal() * u + scale * (change_change @ u - on_changes)
                 factors[:, 0], factors[:, 1] = -np.linalg.solve(triangle.T, inner), scale * u
-        arguments = weights, gradient, history, slots, factors, -scale, self.direction
+        arguments = weights, gradient, history, slots, self.scales, factors, -scale, self.direction
         return float(sum(self._each_span(quasi_newton.combine, *arguments)))
 
     def _search(self, slope: float) -> bool:
@@ -292,7 +304,7 @@ class _Run:
         slots = slots[1:] if len(slots) == len(history) else slots
         slot = min(set(range(len(history))).difference(slots.tolist()))
         new = self.trial, self.trial_gradient
-        self._each_span(quasi_newton.remember, weights, gradient, *new, history[slot])
+        self._each_span(quasi_newton.remember, weights, gradient, *new, self.scales, history[slot])
         objectives, slots = np.append(objectives, value), np.append(slots, slot)
         self.state = State(*new, objectives, history, slots, products)
         self.trial, self.trial_gradient = weights, gradient

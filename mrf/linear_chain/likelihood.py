@@ -28,7 +28,7 @@ class Likelihood:
         self._features, self._workers = features, workers
         labels = features.label_count
         # A row of the table costs about as much as a few features taken one by one.
-        is_dense = np.diff(features.starts) > max(2, labels // 16)
+        is_dense = np.diff(features.starts) > max(4, labels // 16)
         self._dense = dense = np.flatnonzero(is_dense).astype(np.int32)
         self._table = table = new_table(len(dense), labels)
         row_of = np.full(len(is_dense), -1, np.int32)

@@ -32,7 +32,8 @@ def test_rosenbrock(strong_wolfe):
 @pytest.mark.parametrize(("c1", "c2"), [(0, 0), (0, 1), (8, 0), (3, 0.1)])
 def test_the_optimality_conditions_hold(seed, c1, c2):
     loss = logistic(seed)
-    result = minimise(loss, np.zeros(30), Settings(c1, c2, unpenalised=3, **TIGHT))
+    scales = np.linspace(0.5, 2, 30) if seed % 2 else None
+    result = minimise(loss, np.zeros(30), Settings(c1, c2, unpenalised=3, **TIGHT), scales=scales)
     w, penalised = result.weights, np.arange(30) >= 3
     value, gradient = loss(w)
     gradient += penalised * (2 * c2 * w + c1 * np.sign(w))
@@ -87,6 +88,17 @@ def test_the_limit_and_a_wrong_gradient_are_not_convergence():
     assert (limited.reason, limited.iterations, limited.converged) == ("max_iterations", 3, False)
     wrong = minimise(lambda w: (w @ w, -w), [1.0])
     assert (wrong.reason, wrong.converged) == ("line search", False)
+
+
+def test_exact_scales_make_a_quadratic_round():
+    curvature = np.geomspace(1, 1e8, 50)
+
+    def loss(w):
+        return curvature @ w**2 / 2, curvature * w
+
+    result = minimise(loss, np.ones(50), scales=curvature**-0.5)
+    assert result.converged
+    assert result.iterations < 6
 
 
 def test_no_weights():

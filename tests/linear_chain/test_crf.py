@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tagging_tasks import chunking, parts_of_speech, segmentation
 
 import mrf
 from mrf.linear_chain import CRF, START, STOP
-from tagging_tasks import chunking, parts_of_speech, segmentation
 
 TOY = [[{"w": "a"}, {"w": "b"}], [{"w": "b"}]], [["A", "B"], ["B"]]
 TIGHT = {"epsilon": 1e-9, "delta": 1e-13}
