@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from mrf.errors import ModelError
 
 Objective = Callable[[Floats], tuple[float, Floats]]  # weights -> the loss and its gradient
 
-_SPAN = 1 << 16  # weights in one task; fixed, so that sums do not depend on the number of threads
+_SPAN = 1 << 17  # the most weights in one task
 _DECREASE, _CURVATURE = 1e-4, 0.9  # the constants of the Wolfe conditions
 _ROUNDING = 1e-12  # a smaller relative change of the objective may be noise
 
@@ -182,11 +183,8 @@ class _Run:
         self.scales = np.ones(size, np.float32) if scales is None else np.array(scales, np.float32)
         if self.scales.shape != (size,) or not (np.isfinite(self.scales) & (self.scales > 0)).all():
             raise ModelError(f"expected {size} scales, each finite and above 0")
-        self.spans = [
-            (at, min(at + _SPAN, stop), c1, c2)
-            for first, stop, c1, c2 in ((0, free, 0.0, 0.0), (free, size, settings.c1, settings.c2))
-            for at in range(first, stop, _SPAN)
-        ] or [(0, 0, 0.0, 0.0)]
+        self.spans = [(*span, 0.0, 0.0) for span in _split(0, free) if free]
+        self.spans += [(*span, settings.c1, settings.c2) for span in _split(free, size)]
         self.direction = np.zeros(size)
         self.trial, self.trial_gradient = np.empty(size), np.empty(size)
         self.state = _copied(start) if isinstance(start, State) else self._begin(weights)
@@ -308,6 +306,12 @@ class _Run:
         objectives, slots = np.append(objectives, value), np.append(slots, slot)
         self.state = State(*new, objectives, history, slots, products)
         self.trial, self.trial_gradient = weights, gradient
+
+
+def _split(start: int, stop: int) -> list[tuple[int, int]]:
+    """Equal spans, one or an even number. They ignore the threads, so that sums do too."""
+    count = 1 if stop - start < _SPAN // 4 else 2 * math.ceil((stop - start) / (2 * _SPAN))
+    return list(pairwise(start + (stop - start) * i // count for i in range(count + 1)))
 
 
 def _copied(state: State) -> State:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mrf.engine import scorer
 from mrf.engine.corpus import UNKNOWN, Corpus, Features, Targets
@@ -106,6 +107,22 @@ def carry_over(old: Features, weights: Floats, new: Features) -> tuple[Features,
     of_transitions[transitions.searchsorted(old_transitions)] = given[1]
     of_pairs[: old.pair_count, :was, :was] = given[2]
     return features, start
+
+
+def step_scales(features: Features, counts: Counts) -> NDArray[np.float32]:
+    """The optimiser's `scales`: a frequent feature takes smaller steps.
+
+    The power is well below the curvature's 1/2, because frequent features overlap, and the loss is
+    flat along their differences.
+    """
+    sizes = np.zeros(features.size)
+    of_states, of_transitions, _ = features.split(sizes)
+    keys = features.attributes * features.label_count + features.labels
+    places = keys.searchsorted(counts.states)
+    is_kept = np.append(keys, -1)[places] == counts.states
+    of_states[places[is_kept]] = counts.state_sizes[is_kept]
+    of_transitions[:] = counts.transition_sizes.take(features.transitions)
+    return (1 + sizes.clip(max=1e30).astype(np.float32) / 20) ** np.float32(-0.175)
 
 
 def _require_size(count: int) -> None:

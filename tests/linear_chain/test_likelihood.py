@@ -13,7 +13,7 @@ from mrf.engine.factors import starts_of
 from mrf.engine.string_table import StringTable
 from mrf.engine.workers import Workers
 from mrf.linear_chain import likelihood
-from mrf.linear_chain.features import features_from_keys
+from mrf.linear_chain.features import Counts, features_from_keys, step_scales
 from mrf.linear_chain.likelihood import Likelihood
 from mrf.linear_chain.tagger import Tagger
 
@@ -150,3 +150,10 @@ def test_pruning_changes_no_weight():
     assert_array_equal(
         pruned.marginals(Corpus(corpus.starts, states, pairs)), full.marginals(corpus)
     )
+
+
+def test_step_scales_follow_the_counts():
+    counts = Counts(np.array([0, 1, 3]), np.array([100.0, 1, 300]), np.array([[0.0, 100], [0, 0]]))
+    features = features_from_keys(np.array([0, 2]), np.array([0, 1]), 2, 0, np.zeros((4, 2)))
+    scales = step_scales(features, counts)
+    assert scales[0] == scales[3] < 1 == scales[1] == scales[2]
