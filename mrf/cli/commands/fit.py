@@ -1,0 +1,146 @@
+"""`mrf fit`: learn a model from a table of observations."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import mrf
+from mrf.cli.options import ByteCount
+from mrf.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from mrf.io.observations import Observations
+
+
+@click.command("fit")
+@click.argument("data")
+@click.option("-o", "--output", metavar="MODEL", required=True, help="The model file to write.")
+@click.option("--graph", metavar="EDGES", help='An edge list, in a file or as in "a-b, b-c, d".')
+@click.option("--pairwise", is_flag=True, help="A table for each edge, not each maximal clique.")
+@click.option(
+    "--structure",
+    type=click.Choice(["tree", "sparse"]),
+    help="The graph to learn if none is given.  [default: tree]",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["likelihood", "pseudolikelihood", "bp"]),
+    help="[default: likelihood; for a sparse structure, pseudolikelihood]",
+)
+@click.option("--c1", type=float, help="The L1 penalty; for a sparse structure, on its edges.")
+@click.option("--c2", type=float, default=0.0, help="The L2 penalty.")
+@click.option("--weight", metavar="COLUMN", help="Row weights.  [default: count, if any]")
+@click.option("--exact-labels", is_flag=True, help="Take NA as a state, and Aa and aa as two.")
+@click.option("--memory-limit", type=ByteCount(), default="4G", show_default=True)
+@click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
+def command(
+    data: str,
+    output: str,
+    graph: str | None,
+    pairwise: bool,
+    structure: str | None,
+    method: Any,
+    c1: float | None,
+    c2: float,
+    weight: str | None,
+    exact_labels: bool,
+    memory_limit: int,
+    style: str,
+) -> None:
+    """Fit a model to DATA, a CSV file with a column for each variable.
+
+    An empty cell, ? or NA is a missing value. Without --graph, the graph is learned too.
+    `mrf infer MODEL` then answers questions by the names of the columns and of their values.
+    """
+    import numpy as np
+
+    from mrf.learning import chow_liu, fit, sparse_graph
+
+    is_tree = graph is None and structure != "sparse"
+    if graph is not None and structure:
+        raise click.UsageError("give --graph or --structure, not both")
+    if is_tree and (method or c1 is not None):
+        raise click.UsageError("--method and --c1 need --graph or --structure sparse")
+    for source in filter(os.path.isfile, filter(None, [data, graph])):
+        if os.path.exists(output) and os.path.samefile(source, output):
+            raise click.UsageError(f"the model would overwrite {source}")
+
+    table = _read(data, graph, weight, exact_labels)
+    column = table.weight_column
+    rows = np.ma.masked_less(table.states, 0)
+    weights = None if column is None else table.table.numbers(column)
+    options: dict[str, Any] = {"weights": weights, "c2": c2, "memory_limit": memory_limit}
+    if graph is not None:
+        model = fit(_blank(table, pairwise), rows, method or "likelihood", c1=c1 or 0, **options)
+    elif is_tree:
+        model = chow_liu(rows, table.labels, **options)
+    else:
+        model = sparse_graph(
+            rows, table.labels, c1=c1, method=method or "pseudolikelihood", **options
+        )
+    mrf.io.write_model(model, output)
+
+    edges = [list(edge) for edge in model.to_networkx().edges]
+    summary = {
+        "rows": len(rows),
+        "missing": int(np.count_nonzero(table.states < 0)),
+        "weights": column,
+        "variables": len(model.variables),
+    }
+    if style == "json":
+        print_json(summary | {"edges": edges})
+    else:
+        shown = ", ".join(map("-".join, edges[:20])) + (", ..." if len(edges) > 20 else "")
+        lines = {name: value for name, value in summary.items() if value}
+        print_table([*lines.items(), ("edges", f"{len(edges)}: {shown}" if edges else 0)])
+
+
+def _read(path: str, graph: str | None, weight: str | None, exact_labels: bool) -> Observations:
+    from mrf.io.observations import read_observations
+
+    options: dict[str, Any] = {"allow_missing": True, "exact_labels": exact_labels}
+    if graph is None:
+        data = _read_alone(path, weight, options)
+    else:
+        data = read_observations(path, graph, weight_column=weight, **options)
+    for name, labels in data.labels.items():
+        if not labels:
+            raise data.table.error(None, f"column {name!r} has no value")
+    return data
+
+
+def _read_alone(path: str, weight: str | None, options: dict[str, Any]) -> Observations:
+    """Without a graph, each column but the weights is a variable."""
+    import networkx as nx
+    import numpy as np
+
+    from mrf.io.observations import Observations
+    from mrf.io.tables import Table
+
+    table = Table(path)
+    weight = table.column(weight) if weight else table.find("probability") or table.find("count")
+    columns = {name: table.states(name, **options) for name in table.names if name != weight}
+    if not columns:
+        raise table.error(None, "it has no column but the weights")
+    labels, states = zip(*columns.values(), strict=True)
+    named = dict(zip(columns, labels, strict=True))
+    return Observations(table, nx.empty_graph(named), named, np.stack(states).T, weight)
+
+
+def _blank(data: Observations, pairwise: bool) -> mrf.FactorGraph:
+    """A uniform model on the graph, with its variables in the order of the columns."""
+    import networkx as nx
+    import numpy as np
+
+    graph: nx.Graph[str] = nx.Graph()
+    graph.add_nodes_from(data.labels)
+    graph.add_edges_from(data.graph.edges)
+    if not pairwise:
+        return mrf.MarkovRandomField(graph, data.labels)
+    model = mrf.FactorGraph(data.labels)
+    for scope in [*zip(graph), *graph.edges]:
+        model.add_factor(scope, np.ones([len(data.labels[name]) for name in scope]))
+    return model

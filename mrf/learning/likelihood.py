@@ -1,0 +1,158 @@
+"""The negative log-likelihood of rows, as a function of a model's dense log tables.
+
+A complete row contributes log Z minus its log score, so complete data enters only through the
+counts of the tables' entries. For a row with missing values, the factors that they touch are
+summed over those values instead.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from mrf.engine import conditionals
+from mrf.engine.factors import FREE, Factors, Floats, Ints, starts_of
+from mrf.engine.spans import Span
+from mrf.engine.workers import Workers
+from mrf.errors import ZeroProbabilityError
+from mrf.inference.query import Query
+from mrf.learning.normalisers import Method, Normaliser, Part, plan_parts, workers_for
+from mrf.learning.rows import Rows
+from mrf.learning.training import ranges, spans_of, summed
+from mrf.model.variables import Variables
+
+_PART_FACTORS = 2**15
+
+
+class Likelihood:
+    """Call it with log tables, laid out as the query's, for the loss and its gradient."""
+
+    def __init__(
+        self, query: Query, rows: Rows, normaliser: Normaliser, method: Method, workers: Workers
+    ) -> None:
+        self._normaliser, self._total = normaliser, rows.total
+        counts = observed_counts(query, rows)
+        self._seen = np.flatnonzero(counts)
+        self._counts = counts[self._seen]
+        self._gaps = None if rows.is_complete else _Gaps(query, rows, method, workers)
+        self.parts = [normaliser] if isinstance(normaliser, Part) else []
+        self.parts += self._gaps.parts if self._gaps else []
+
+    def __call__(self, values: Floats) -> tuple[float, Floats]:
+        log_z, gradient = self._normaliser(values)
+        loss = self._total * log_z - float(self._counts @ values[self._seen])
+        if self._total != 1:
+            gradient *= self._total
+        gradient[self._seen] -= self._counts
+        if self._gaps is not None:
+            log_weight, expected = self._gaps(values)
+            loss -= log_weight
+            gradient -= expected
+        return loss, gradient
+
+
+def observed_counts(query: Query, rows: Rows) -> Floats:
+    """The weight of the rows on each entry. An entry that the model forbids must have none."""
+    factors = query.factors
+    counts = conditionals.count_entries(factors, rows.states, rows.weights)
+    forbidden = (factors.values == -np.inf) & (counts > 0)
+    if forbidden.any():
+        entry = forbidden.argmax()
+        table = factors.table_starts.searchsorted(entry, "right") - 1
+        for factor in np.flatnonzero(factors.table_ids == table).tolist():
+            scope = factors.scope(factor).tolist()
+            offset = entry - factors.table_starts[table]
+            states = np.array(np.unravel_index(offset, query.variables.shape(scope)), int)
+            if (matches := (states == rows.states[scope].T).all(axis=1)).any():
+                names, labels = query.variables.names, query.variables.labels
+                cells = {names[v]: labels(v)[s] for v, s in zip(scope, states, strict=True)}
+                raise ZeroProbabilityError(
+                    f"row {rows.numbers[matches.argmax()]} has {cells}, "
+                    "to which the model gives the weight zero"
+                )
+    return counts
+
+
+def incidence(factors: Factors) -> sparse.csr_array:
+    """The (factors, variables) flags of which variable is in which factor."""
+    parts = np.ones(len(factors.scope_variables), bool), factors.scope_variables
+    shape = factors.factor_count, len(factors.cardinalities)
+    return sparse.csr_array((*parts, factors.scope_starts), shape, copy=True)
+
+
+class _Gaps:
+    """The weighted sum, over rows, of the log Z of their missing values, and its gradient.
+
+    Rows of equal weight form one disconnected graph, whose factors share the model's tables.
+    """
+
+    def __init__(self, query: Query, rows: Rows, method: Method, workers: Workers) -> None:
+        rows = rows.take((rows.states == FREE).any(axis=0)).distinct()
+        self._query, self._rows = query, rows.take(rows.weights.argsort(kind="stable"))
+        self._factors_of = incidence(query.factors).T.tocsr()
+        sizes = (np.diff(self._factors_of.indptr) + 1) @ (self._rows.states == FREE)
+        budget = max(_PART_FACTORS, len(query.factors.values))
+        cuts = {stop for _, stop in spans_of(sizes, budget)}
+        cuts.update((np.flatnonzero(np.diff(self._rows.weights)) + 1).tolist())
+        spans = pairwise([0, *sorted(cuts)])
+        self.parts = list(plan_parts(self._graph, spans, method, self._describe))
+        self._workers = workers_for(self.parts, workers)
+        if query.factors.values.min(initial=0) == -np.inf:
+            for part in self.parts:
+                self._check_possible(part, method)
+
+    def __call__(self, values: Floats) -> tuple[float, Floats]:
+        return summed(partial(self._term, values), self.parts, self._workers, len(values))
+
+    def _term(self, values: Floats, part: Part) -> tuple[float, Floats]:
+        log_z, counts = part(values)
+        weight = self._rows.weights[part.span[0]]
+        return weight * log_z, weight * counts
+
+    def _graph(self, span: Span) -> Query:
+        """A variable for each missing value, and a fixed one for each state that is observed."""
+        factors, states = self._query.factors, self._rows.states[:, slice(*span)].T
+        missing, counts = states == FREE, factors.cardinalities
+        rows, touched = (sparse.csr_array(missing) @ self._factors_of).nonzero()
+        arities = np.diff(factors.scope_starts)[touched]
+        members = factors.scope_variables[ranges(factors.scope_starts[touched], arities)]
+        cells = np.repeat(rows, arities), members
+        most, gap_count = int(counts.max()), np.count_nonzero(missing)
+        keys = np.where(
+            missing[cells],
+            cells[0].astype(np.int64) * len(counts) + members - missing.size,
+            members.astype(np.int64) * most + states[cells],
+        )
+        keys = np.concatenate([np.flatnonzero(missing) - missing.size, keys])
+        keys, scopes = np.unique(keys, return_inverse=True)
+        variables = np.where(keys < 0, keys % len(counts), keys // most)
+        fixed: Ints = np.where(keys < 0, FREE, keys % most).astype(np.int32)
+        fixed[counts[variables] == 1] = 0
+        copies = factors._replace(
+            cardinalities=counts[variables],
+            scope_starts=starts_of(arities),
+            scope_variables=scopes[gap_count:].astype(np.int32),
+            table_ids=factors.table_ids[touched],
+        )
+        named = Variables(copies.cardinalities)
+        return self._query._replace(variables=named, factors=copies, fixed=fixed)
+
+    def _describe(self, row: int) -> str:
+        return f"what is missing in row {self._rows.numbers[row]}"
+
+    def _check_possible(self, part: Part, method: Method) -> None:
+        try:
+            part(self._query.factors.values)
+        except ZeroProbabilityError:
+            first, stop = part.span
+            if stop - first > 1:
+                halves = pairwise([first, (first + stop) // 2, stop])
+                for half in plan_parts(self._graph, halves, method, self._describe):
+                    self._check_possible(half, method)
+            raise ZeroProbabilityError(
+                f"the model gives the weight zero to row {self._rows.numbers[first]}, "
+                "whatever its missing values are"
+            ) from None

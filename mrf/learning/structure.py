@@ -1,0 +1,227 @@
+"""Learning a graph from data: the best tree, or a sparse graph of any shape."""
+
+from __future__ import annotations
+
+import warnings
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from mrf.engine.factors import Flags, Floats, Ints, starts_of
+from mrf.engine.workers import Workers
+from mrf.errors import ModelError
+from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
+from mrf.learning.coordinates import contrasts, frequencies
+from mrf.learning.estimation import fit
+from mrf.learning.normalisers import Method, check_method
+from mrf.learning.optimiser import Settings, check_number
+from mrf.learning.pairs import AllPairs, block_reduce, pair_counts
+from mrf.learning.rows import Rows, variables_of
+from mrf.learning.training import threads, train
+from mrf.model.factor_graph import FactorGraph, flatten_singles
+from mrf.model.variables import Variables
+
+_FALSE_EDGE_RATE = 0.01
+_MOST_ROUNDS = 5
+
+
+def chow_liu(
+    data: Any,
+    states: Any = None,
+    *,
+    weights: Any = None,
+    c2: float = 0.0,
+    memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    n_jobs: int | None = None,
+) -> FactorGraph:
+    """The tree of highest likelihood, fitted: its edges have the most mutual information.
+
+    Parameters
+    ----------
+    data : (rows, variables) array of state indices, or DataFrame of state labels
+        With missing values, each pair is judged on the rows that have both.
+    states : int, list of labels, or dict, optional
+        The states of every variable, or of each by name. By default, those that occur.
+    weights, c2, memory_limit, n_jobs
+        As in `fit`. With c2 = 0, a pair of states that never occurs on an edge is impossible.
+
+    Examples
+    --------
+    >>> rows = [[0, 0, 0], [0, 0, 1], [0, 1, 1], [1, 1, 1], [1, 1, 0], [1, 0, 0]]
+    >>> tree = chow_liu(rows, weights=[8, 2, 1, 8, 2, 1])
+    >>> sorted(tree.to_networkx().edges)
+    [(0, 1), (1, 2)]
+    """
+    check_number("c2", c2)
+    variables, rows = _encoded(data, states, weights, 48, memory_limit)
+    starts = starts_of(variables.cardinalities)
+    with threads(n_jobs) as workers:
+        counts = pair_counts(variables.cardinalities, rows, workers)
+    information = _mutual_information(counts, variables.cardinalities)
+    tree = csgraph.minimum_spanning_tree(np.triu(1 + information.max() - information, 1))
+    order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
+    edges = [[int(parents[child]), child] for child in order[1:].tolist()]
+    if c2 or not rows.is_complete:
+        blank = blank_model(variables, [[0], *edges])
+        return fit(blank, rows, c2=c2, memory_limit=memory_limit, n_jobs=n_jobs)
+    blocks = [slice(starts[v], starts[v + 1]) for v in range(len(variables))]
+    tables = [([0], _log_shares(counts.diagonal()[blocks[0]]))]
+    tables += [([a, b], _log_shares(counts[blocks[a], blocks[b]])) for a, b in edges]
+    return FactorGraph.from_snapshot(variables, flatten_singles(variables.cardinalities, tables))
+
+
+def sparse_graph(
+    data: Any,
+    states: Any = None,
+    *,
+    weights: Any = None,
+    c1: float | None = None,
+    c2: float = 0.0,
+    method: Method = "pseudolikelihood",
+    memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    n_jobs: int | None = None,
+) -> FactorGraph:
+    """A pairwise model whose edges are chosen by L1-penalised pseudo-likelihood, fitted.
+
+    Parameters
+    ----------
+    data, states
+        As in `chow_liu`. The edges are chosen on the complete rows.
+    weights : (rows,) array or column name, optional
+        Counts: their sum is the size of the sample, which decides how weak an edge can be found.
+    c1 : float, optional
+        The penalty on the couplings, in units in which each variable has the variance 1. A larger
+        one gives fewer edges. By default, it is just above what noise can overcome.
+    c2, method, memory_limit, n_jobs
+        For the `fit` of the chosen graph, which has no L1 penalty.
+
+    Examples
+    --------
+    >>> rows = [[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1], [0, 1, 0], [0, 1, 1]]
+    >>> model = sparse_graph(rows, weights=[90, 90, 80, 80, 10, 10])
+    >>> list(model.to_networkx().edges)
+    [(0, 1)]
+    """
+    check_method(method)
+    check_number("c2", c2)
+    if c1 is not None:
+        check_number("c1", c1)
+    variables, rows = _encoded(data, states, weights, 200, memory_limit)
+    if c1 is None and rows.total < min(2, len(rows.weights)):
+        raise ModelError(
+            f"the weights sum to {rows.total:.3g}, which is taken as the size of the sample; "
+            "give counts, or choose c1"
+        )
+    with threads(n_jobs) as workers:
+        linked = _Selection(variables.cardinalities, _complete(rows), workers).edges(c1)
+    scopes = [[v] for v in range(len(variables))] + np.argwhere(linked).tolist()
+    blank = blank_model(variables, scopes)
+    return fit(blank, rows, method, c2=c2, memory_limit=memory_limit, n_jobs=n_jobs)
+
+
+def blank_model(variables: Variables, scopes: list[list[int]]) -> FactorGraph:
+    """A uniform model with a table on each scope of variable indices."""
+    tables = [(scope, np.zeros(variables.shape(scope))) for scope in scopes]
+    return FactorGraph.from_snapshot(variables, flatten_singles(variables.cardinalities, tables))
+
+
+def _encoded(
+    data: Any, states: Any, weights: Any, bytes_per_cell: int, memory_limit: float
+) -> tuple[Variables, Rows]:
+    variables = variables_of(data, states, weights)
+    counts = variables.cardinalities
+    if not len(counts):
+        raise ModelError("the data has no columns")
+    size, largest = counts.sum(dtype=float), variables.names[int(counts.argmax())]
+    purpose = f"comparing all pairs of {size:,.0f} states ({largest!r} has {counts.max():,})"
+    require_memory(bytes_per_cell * size**2, memory_limit, purpose)
+    return variables, Rows.of(variables, data, weights)
+
+
+def _mutual_information(counts: Floats, cardinalities: Ints) -> Floats:
+    """Of each two variables, times the weight of the rows that have both, over the largest such."""
+    starts = starts_of(cardinalities)
+    margins = np.add.reduceat(counts, starts[:-1], axis=1)
+    totals = np.add.reduceat(margins, starts[:-1])
+    alone = np.add.reduceat(_x_log_x(margins), starts[:-1])
+    together = block_reduce(np.add, _x_log_x(counts), starts)
+    return np.asarray((together - alone - alone.T + _x_log_x(totals)) / (totals.max() or 1))
+
+
+def _x_log_x(values: Floats) -> Floats:
+    return values * np.log(values, out=np.zeros(values.shape), where=values > 0)
+
+
+def _log_shares(counts: Floats) -> Floats:
+    """The logs of each row over its sum. A row of zeros becomes uniform."""
+    counts = np.where(counts.any(axis=-1, keepdims=True), counts, 1)
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(counts / counts.sum(axis=-1, keepdims=True)))
+
+
+def _complete(rows: Rows) -> Rows:
+    if rows.is_complete:
+        return rows
+    complete = rows.take(rows.states.min(axis=0) >= 0)
+    kept, count = len(complete.weights), len(rows.weights)
+    if not kept:
+        raise ModelError("a sparse graph is chosen on the complete rows, and there are none")
+    message = f"the edges are chosen on the {kept:,} complete rows of {count:,}"
+    warnings.warn(message, stacklevel=3)
+    return complete
+
+
+class _Selection:
+    """The capped L1 penalty (Zhang 2010), as rounds of L1 from which strong edges are exempt.
+
+    Plain L1 shrinks true edges, and false ones between their ends then make up for it. The weights
+    are on contrasts of states that have mean 0 and variance 1, so all have about the same noise.
+    """
+
+    def __init__(self, counts: Ints, rows: Rows, workers: Workers) -> None:
+        self._loss, self._workers = AllPairs(counts, rows, workers), workers
+        self._total, self._owners = rows.total, np.repeat(np.arange(len(counts)), counts - 1)
+        self._count = len(counts)
+        distributions = frequencies(counts, rows)
+        self._contrasts = contrasts(distributions)
+        self._unaries = np.log(np.concatenate(distributions))
+
+    def edges(self, c1: float | None) -> Flags:
+        """The flags of the pairs (i, j), with i < j, that keep a weight."""
+        size = len(self._owners)
+        above, along = np.nonzero(self._owners[:, None] < self._owners)
+        pairs = self._owners[above] * self._count + self._owners[along]
+        if c1 is None:
+            quantile = -NormalDist().inv_cdf(_FALSE_EDGE_RATE / (2 * len(pairs) + 1))
+            c1 = 2 * quantile * self._total**0.5  # each weight is in two variables' terms
+        penalty, matrix = c1 / self._total, np.zeros((size, size))
+        cells, is_strong = above * size + along, np.zeros(len(pairs), bool)
+        for _ in range(_MOST_ROUNDS):
+            exempt = np.concatenate([np.arange(size) * (size + 1), cells[is_strong]])
+            self._minimise(matrix, exempt, cells[~is_strong], penalty)
+            was_strong = is_strong
+            is_strong = np.isin(pairs, pairs[abs(matrix.take(cells)) > penalty / 2])
+            if np.array_equal(is_strong, was_strong):
+                break
+        linked = np.zeros((self._count, self._count), bool)
+        linked.flat[pairs[matrix.take(cells) != 0]] = True
+        return linked
+
+    def _minimise(self, matrix: Floats, exempt: Any, penalised: Any, penalty: float) -> None:
+        """Update `matrix`, whose diagonal has the unary weights."""
+        cells, basis = np.concatenate([exempt, penalised]), self._contrasts
+
+        def objective(weights: Floats) -> tuple[float, Floats]:
+            matrix.put(cells, weights)
+            tables = basis @ (basis @ np.triu(matrix, 1)).T
+            np.fill_diagonal(tables, self._unaries + basis @ matrix.diagonal())
+            loss, slopes = self._loss(tables)
+            gradient = basis.T @ (basis.T @ slopes).T
+            np.fill_diagonal(gradient, basis.T @ slopes.diagonal())
+            return loss / self._total, gradient.take(cells) / self._total
+
+        epsilon = max(penalty / 500, 1e-6)  # enough to tell which gradients exceed the penalty
+        settings = Settings(penalty, 0, len(exempt), 5000, epsilon=epsilon, period=5, delta=1e-7)
+        matrix.put(cells, train(objective, matrix.take(cells), settings, self._workers).weights)

@@ -1,0 +1,94 @@
+"""What all training shares: its threads, sums over parts of the data, progress and the warning."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+from mrf.engine.factors import Floats, Longs, starts_of
+from mrf.engine.spans import Span
+from mrf.engine.workers import Workers
+from mrf.errors import ConvergenceWarning
+from mrf.learning.normalisers import Part
+from mrf.learning.optimiser import Objective, Result, Settings, State, minimise
+from mrf.progress import progress_bar
+
+Task = TypeVar("Task")
+
+_WAVE_ENTRIES = 2**22  # of the gradients that are held at once, if that keeps all threads busy
+_ADVICE = {
+    "max_iterations": "raise max_iterations, or c2",
+    "line search": "no step lowers the objective; scale the features, or raise c2",
+    "bp": "belief propagation does not settle at the last weights; raise its damping, or c2",
+}
+
+
+@contextmanager
+def threads(n_jobs: int | None) -> Iterator[Workers]:
+    """Workers that may call BLAS, whose own threads would only compete with them."""
+    with _controller().limit(limits=1, user_api="blas"), Workers(n_jobs) as workers:
+        yield workers
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+def spans_of(sizes: NDArray[Any], budget: float) -> list[Span]:
+    """Runs of consecutive items, each of about `budget` in size or of one larger item."""
+    groups = np.floor((np.cumsum(sizes, dtype=float) - sizes / 2) / budget)
+    cuts = np.flatnonzero(np.diff(groups)) + 1
+    return list(pairwise([0, *cuts.tolist(), len(sizes)])) if len(sizes) else []
+
+
+def ranges(firsts: NDArray[Any], sizes: NDArray[Any]) -> Longs:
+    """The integers from each of `firsts` on, `sizes` of them, end to end."""
+    starts = starts_of(sizes)
+    return np.asarray(np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes))
+
+
+def summed(
+    term: Callable[[Task], tuple[float, Floats]], parts: Sequence[Task], workers: Workers, size: int
+) -> tuple[float, Any]:
+    """The sums, in a fixed order, of the parts' losses and of their gradients of `size` entries."""
+    wave = max(workers.count, _WAVE_ENTRIES // (int(size) + 1))
+    loss: float = 0.0
+    gradient: Any = 0.0
+    for first in range(0, len(parts), wave):
+        for its_loss, its_gradient in workers.map(term, parts[first : first + wave]):
+            loss += its_loss
+            gradient += its_gradient
+    return loss, gradient
+
+
+def train(
+    objective: Objective,
+    start: Floats,
+    settings: Settings,
+    workers: Workers,
+    parts: Sequence[Part] = (),
+) -> Result:
+    """`minimise`, with a progress bar, and a warning if it or one of `parts` has not converged."""
+    with progress_bar("fitting") as bar:
+
+        def show(state: State) -> None:
+            bar.set_postfix_str(f"objective {state.objective:.8g}", refresh=False)
+            bar.update()
+
+        result = minimise(objective, start, settings, callback=show, workers=workers)
+    if not all(part.has_converged for part in parts):
+        result = result._replace(reason="bp")
+    if not result.converged:
+        advice = _ADVICE[result.reason]
+        message = f"the fit has not converged after {result.iterations} iterations: {advice}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return result
