@@ -46,33 +46,27 @@ def close_gap(best: Incumbent, dual: Dual, meanwhile: Callable[[], bool]) -> Non
 
     `meanwhile` is called over and over while HiGHS works, and says whether to wait for it.
     """
-    query, anchor, free_count = best.query, best.states, np.count_nonzero(best.query.free)
-    rounding = ROUNDING * (1 + dual.magnitude)
-    tolerance = rounding / (1 + len(anchor) + query.factors.factor_count)
+    query, anchor, rounding = best.query, best.states, ROUNDING * (1 + dual.magnitude)
     alive = dual.slacks() <= best.gap + _SLACK_ROUNDING * (1 + dual.magnitude)
-    core, reach = dual.loose(anchor, tolerance) if best.log_score > -np.inf else query.free, 1
-    while best.is_open():
-        for _ in range(reach):
-            core[_scopes_of(query.factors, _touched(query.factors, core))] = True
-        core &= query.free
-        is_whole = reach > _MOST_REACH or np.count_nonzero(core) >= _LARGEST_CORE * free_count
-        core = query.free if is_whole else core
-        inside = _touched(query.factors, core) & ~_touched(query.factors, query.free & ~core)
-        outside, logs = dual.confine(core, inside)
-        part = query._replace(
-            factors=_core_factors(query.factors, core, inside, logs),
-            fixed=np.where(core, np.int32(FREE), anchor),
-        )
-        in_core = np.repeat(core, query.factors.cardinalities)
-        states, bound = _solve(part, alive | ~in_core, best, meanwhile)
-        if states is not None:
-            best.offer(states)
-        best.bound(outside + bound, dual.magnitude)
-        if states is None or log_scores(part.factors, states[None])[0] < bound - rounding:
+    tolerance = rounding / (1 + len(anchor) + query.factors.factor_count)
+    core = dual.loose(anchor, tolerance) if best.log_score > -np.inf else query.free
+    for reach in range(1, _MOST_REACH + 1):
+        core = _widened(query, core, reach)
+        if np.count_nonzero(core) >= _LARGEST_CORE * np.count_nonzero(query.free):
+            break
+        outside, part = _confined(query, dual, core, anchor)
+        part_alive = alive | ~np.repeat(core, query.factors.cardinalities)
+        outcome = _solve(part, part_alive, best, meanwhile)
+        if outcome.states is not None:
+            best.offer(outcome.states)
+        best.bound(outside + outcome.upper_bound, dual.magnitude)
+        if outcome.states is None or not (outcome.is_proven and best.is_open()):
             return
-        if is_whole:
-            best.bound(best.log_score)
-        core, reach = core | dual.loose(states, tolerance), reach + 1
+        core |= dual.loose(outcome.states, tolerance)
+    outcome = _solve(query, alive, best, meanwhile)
+    if outcome.states is not None:
+        best.offer(outcome.states)
+    best.bound(best.log_score if outcome.is_proven else outcome.upper_bound)
 
 
 def is_affordable(tree: JunctionTree, seconds: float) -> bool:
@@ -109,13 +103,13 @@ def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], 
         tree = JunctionTree.search(back.query)
         if is_affordable(tree, query.time_left):
             log_score, states = tree.maximise(back.query.fixed)
-            return Outcome(back.states(states), log_score)
+            return Outcome(back.states(states), log_score, is_proven=True)
     except ZeroProbabilityError:
-        return Outcome(None, -np.inf)
+        return Outcome(None, -np.inf, is_proven=True)
     reached = float(log_scores(query.factors, best.states[None])[0])
     program = _program(back.query, reached, best.gap)
-    found, bound = Outcome() if program is None else solve_in_child(program, meanwhile)
-    return Outcome(None if found is None else back.states(found), bound)
+    found = Outcome() if program is None else solve_in_child(program, meanwhile)
+    return found if found.states is None else found._replace(states=back.states(found.states))
 
 
 def _program(query: Query, reached: float, gap: float) -> Program | None:
@@ -125,7 +119,7 @@ def _program(query: Query, reached: float, gap: float) -> Program | None:
     if query.factors.cardinalities.sum(where=query.free) > most_columns:
         return None
     factors = query.factors.dense()
-    costs = table_columns(factors)[2]
+    costs = table_columns(factors, reached)[2]
     if len(costs) > most_columns or shortage(_BYTES_PER_COLUMN * len(costs), query.memory_limit):
         return None
     if len(costs) > _FEW_COLUMNS and _WIDEST_GAP * costs.mean() < gap:
@@ -136,6 +130,23 @@ def _program(query: Query, reached: float, gap: float) -> Program | None:
 
 def _dense_entries(factors: Factors) -> float:
     return float(factors.dense_sizes()[factors.table_ids].sum(dtype=float))
+
+
+def _widened(query: Query, core: Flags, steps: int) -> Flags:
+    """With the free variables that are up to so many factors away."""
+    core = core.copy()
+    for _ in range(steps):
+        core[_scopes_of(query.factors, _touched(query.factors, core))] = True
+        core &= query.free
+    return core
+
+
+def _confined(query: Query, dual: Dual, core: Flags, anchor: Ints) -> tuple[float, Query]:
+    """The peaks of the terms outside the core, and the query on the terms inside."""
+    inside = _touched(query.factors, core) & ~_touched(query.factors, query.free & ~core)
+    outside, logs = dual.confine(core, inside)
+    factors = _core_factors(query.factors, core, inside, logs)
+    return outside, query._replace(factors=factors, fixed=np.where(core, np.int32(FREE), anchor))
 
 
 def _touched(factors: Factors, variables: Flags) -> Flags:

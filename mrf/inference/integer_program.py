@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # HiGHS's tolerances are absolute, about 1e-6, so small costs are scaled up and huge ones capped.
 _TYPICAL_COST, _LARGEST_COST, _TOLERANCE = 100, 1e10, 1e-6
-_CUTOFF_MARGIN = 1 + 1e-6
+_CUTOFF_MARGIN, _ROUNDING = 1 + 1e-6, 1e-9
 _OPTIMAL, _INFEASIBLE = 0, 2
 _SETTINGS = {
     "mip_rel_gap": 0,
@@ -50,10 +50,11 @@ class Program(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The best assignment found, if any, and a bound that is its score if it is proven best."""
+    """The best assignment found, if any, a bound, and whether the search came to its end."""
 
     states: Ints | None = None
     upper_bound: float = np.inf
+    is_proven: bool = False
 
 
 def solve_in_child(program: Program, go_on: Callable[[], bool]) -> Outcome:
@@ -87,9 +88,9 @@ def solve(program: Program) -> Outcome:
     from scipy.optimize import Bounds, milp
 
     factors, reached = program.factors, program.reached
-    owners, entries, costs, peak = table_columns(factors)
+    owners, entries, costs, peak = table_columns(factors, reached)
     if peak == -np.inf or len(costs) == 0:
-        return Outcome(np.zeros(len(factors.cardinalities), np.int32), peak)
+        return Outcome(np.zeros(len(factors.cardinalities), np.int32), peak, is_proven=True)
     counts = factors.cardinalities * (factors.cardinalities > 1)
     starts = starts_of(counts)
     scale = max(1, _TYPICAL_COST / np.median(costs[costs > 0])) if costs.any() else 1
@@ -108,23 +109,30 @@ def solve(program: Program) -> Outcome:
             options=options,
         )
     if result.x is None:
-        return Outcome(None, reached if result.status == _INFEASIBLE else np.inf)
+        return Outcome(None, reached, is_proven=True) if result.status == _INFEASIBLE else Outcome()
     chosen, states = result.x > 0.5, np.zeros(len(counts), np.int32)
     states[counts > 0] = np.flatnonzero(chosen[: starts[-1]]) - starts[:-1][counts > 0]
     paid = costs[chosen[starts[-1] :]]
     if result.status == _OPTIMAL and scale * paid.max(initial=0) < _LARGEST_COST:
-        return Outcome(states, max(reached, float(log_scores(factors, states[None])[0])))
+        return Outcome(states, max(reached, float(log_scores(factors, states[None])[0])), True)
     return Outcome(states, max(reached, float(peak - (result.mip_dual_bound - _TOLERANCE) / scale)))
 
 
-def table_columns(factors: Factors) -> tuple[Longs, Longs, Floats, float]:
-    """Each column's factor, entry and loss against its table's peak, and the sum of the peaks."""
+def table_columns(factors: Factors, reached: float) -> tuple[Longs, Longs, Floats, float]:
+    """Each column's factor, entry and loss against its table's peak, and the sum of the peaks.
+
+    An entry that alone loses more than the score `reached` does gets no column.
+    """
     sizes = np.diff(factors.table_starts)[factors.table_ids]
     owners, entries = _runs(sizes)
     logs = factors.values[factors.table_starts[factors.table_ids][owners] + entries]
     peaks = np.maximum.reduceat(logs, starts_of(sizes)[:-1])
-    kept = (logs > -np.inf) & (sizes[owners] > 1)
-    return owners[kept], entries[kept], peaks[owners[kept]] - logs[kept], float(peaks.sum())
+    peak = float(peaks.sum())
+    kept = np.flatnonzero((logs > -np.inf) & (sizes[owners] > 1))
+    costs = peaks[owners[kept]] - logs[kept]
+    gap = peak - reached if reached > -np.inf else np.inf
+    useful = costs <= gap + _ROUNDING * (1 + np.abs(peaks).sum() + gap)
+    return owners[kept[useful]], entries[kept[useful]], costs[useful], peak
 
 
 def _constraints(

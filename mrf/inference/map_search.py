@@ -41,7 +41,7 @@ _STEPS_PER_CHECK = 3  # of `satisfy`
 
 def proven_best(query: Query) -> Solution:
     """The most probable assignment, or an `IntractableError` when the default budget is spent."""
-    best = _search(query._replace(deadline=np.inf), last_local_steps=0)
+    best = _search(_untimed(query), last_local_steps=0)
     if not best.optimal:
         raise IntractableError(
             "no junction tree fits in memory_limit, and the search ended its default budget with "
@@ -58,7 +58,7 @@ def best_within(query: Query, time_limit: float | None) -> Solution:
     that the result repeats.
     """
     if time_limit is None:
-        return _search(query._replace(deadline=np.inf), _LAST_LOCAL_STEPS)
+        return _search(_untimed(query), _LAST_LOCAL_STEPS)
     return _search(query._replace(deadline=time.monotonic() + time_limit), np.inf)
 
 
@@ -69,8 +69,9 @@ def _search(query: Query, last_local_steps: float) -> Solution:
             return solution
         seconds = max(query.time_left, _INSTANT)
         tree = _quick_tree(query, seconds)
-        if _is_cheap(tree) and is_affordable(tree, seconds):
-            return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
+        if _is_cheap(tree) and (seconds == np.inf or is_affordable(tree, seconds)):
+            with suppress(IntractableError):
+                return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
         if not cuts_first and (solution := cut_if_possible(query, best.is_open)):
             return solution
         climb = Climb(best)
@@ -135,6 +136,10 @@ def _satisfy(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None:
             climb.descend(states)
             return
         checks, checks_left = 1.5 * checks, checks_left - checks
+
+
+def _untimed(query: Query) -> Query:
+    return query if query.deadline == np.inf else query._replace(deadline=np.inf)
 
 
 def _may_be_wide(query: Query) -> bool:

@@ -150,7 +150,7 @@ def test_the_integer_program_agrees_with_enumeration():
 def test_the_integer_program_proves_that_nothing_is_possible():
     model = mrf.FactorGraph([2, 2, 2])
     model.add_factors([(0, 1), (1, 2), (0, 2)], [[0, 1], [1, 0]])
-    assert solve(Program(Query.of(model).factors)) == (None, -np.inf)
+    assert solve(Program(Query.of(model).factors)) == (None, -np.inf, True)
 
 
 def test_closing_the_gap_from_a_poor_start_agrees_with_enumeration():
@@ -175,6 +175,20 @@ def test_small_cores_prove_the_optimum_of_a_long_grid(seed, monkeypatch):
     hard_core.close_gap(best, dual, best.is_open)
     assert best.proven
     assert best.log_score == close_to(tree_score(model))
+
+
+def test_huge_penalties_do_not_spoil_a_proof():
+    for seed in range(150):
+        rng, model = np.random.default_rng(seed), mrf.FactorGraph(np.full(30, 2))
+        for _ in range(70):
+            scope = rng.permutation(6)[: rng.integers(2, 4)] + rng.integers(25)
+            logs = rng.normal(size=(2,) * len(scope))
+            model.add_factor(scope, log=np.where(logs < -1.2, -1e30, logs))
+        best, dual = swept(Query.of(model), 10 + seed)
+        Climb(best).descend(dual.decode())
+        hard_core.close_gap(best, dual, best.is_open)
+        assert best.proven
+        assert best.log_score == close_to(tree_score(model))
 
 
 def test_the_default_solves_a_wide_grid_of_many_states():
