@@ -10,7 +10,7 @@ from mrf.engine.buffers cimport doubles, flags, ints, longs
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_view cimport FactorView, view_factors
 from mrf.engine.ising cimport Ising, edge_of
-from mrf.engine.rows cimport add_conditional, peak_of, pick
+from mrf.engine.rows cimport add_varying, peak_of, pick
 
 import numpy as np
 
@@ -86,7 +86,7 @@ cdef void sweep_any(Conditionals c, Chain chain) noexcept nogil:
         for state in range(states):
             row[state] = c.unary[start + state]
         for link in range(c.adjacency.starts[variable], c.adjacency.starts[variable + 1]):
-            add_conditional(&c.view, c.adjacency.links[link].factor, variable, chain.states, row)
+            add_varying(&c.view, c.adjacency.links[link], chain.states, row)
         for state in range(states if chain.offered != NULL else 0):
             chain.offered[start + state] |= row[state] > -INFINITY
         peak = peak_of(row, states)

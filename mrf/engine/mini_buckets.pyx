@@ -7,10 +7,13 @@ move weight between the mini-buckets, and the bound is tightest when their margi
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
+from mrf.engine.adjacency cimport Link
 from mrf.engine.buffers cimport address, doubles, ints, longs
+from mrf.engine.choices cimport best_state
 from mrf.engine.contraction cimport LOG_SUM, MAX_PLUS, Clique, Contraction, Table, table_size
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_view cimport (
@@ -23,10 +26,10 @@ from mrf.engine.factor_view cimport (
     values_of,
     view_factors,
 )
+from mrf.engine.ranges cimport Range, empty_range
 from mrf.engine.rows cimport (
-    add_conditional,
+    add_varying,
     entry_count,
-    first_peak,
     mean_log,
     peak_of,
     pick,
@@ -146,7 +149,7 @@ cdef class MiniBuckets:
         cdef int64_t bucket
         for bucket in range(self.bucket_count - 1, -1, -1):
             condition(self, bucket, state, self.spare)
-            state[self.order[bucket]] = first_peak(self.spare, states_of(self, bucket))
+            state[self.order[bucket]] = best_state(self.spare, states_of(self, bucket))
 
     def extend(self, int64_t bucket, particles, log_weights, uniforms):
         """Draw the variables of the buckets before `bucket`, last first, for each row of particles.
@@ -236,22 +239,36 @@ cdef double factors_mean_log(MiniBuckets m, int64_t part) noexcept:
     return result
 
 
-cdef list threads_for(MiniBuckets m, int64_t part):
-    cdef bint is_large = entry_count(&m.view, message_of(m, part)) >= SMALLEST_SHARED
-    return m.contractions if is_large else m.contractions[:1]
+cdef Contraction prepare_alone(MiniBuckets m, int64_t part):
+    """A contraction for the loaded mini-bucket, or None if that is worth several threads."""
+    PyErr_CheckSignals()
+    if entry_count(&m.view, message_of(m, part)) >= SMALLEST_SHARED:
+        return None
+    cdef Contraction contraction = m.contractions[0]
+    contraction.prepare(&m.clique, 1)
+    return contraction
 
 
 cdef int eliminate(
     MiniBuckets m, int64_t bucket, int64_t part, bint maximise, double* out, workers
 ) except -1:
+    cdef Range unused = empty_range()
     load(m, bucket, part, maximise)
-    eliminate_shared(&m.clique, out, threads_for(m, part), workers)
+    cdef Contraction alone = prepare_alone(m, part)
+    if alone is None:
+        eliminate_shared(&m.clique, out, m.contractions, workers)
+    else:
+        alone.eliminate(0, alone.block_count, out, &unused)
     return 0
 
 
 cdef int distribute(MiniBuckets m, int64_t part, double* belief, workers) except -1:
     cdef const double* separator = marginal_of(m, message_of(m, part))
-    return distribute_shared(&m.clique, separator, belief, threads_for(m, part), workers)
+    cdef Contraction alone = prepare_alone(m, part)
+    if alone is None:
+        return distribute_shared(&m.clique, separator, belief, m.contractions, workers)
+    alone.distribute(0, alone.block_count, separator, belief)
+    return 0
 
 
 cdef int match_marginals(MiniBuckets m, int64_t bucket, double step, workers) except -1:
@@ -300,10 +317,14 @@ cdef inline double condition(
     """The sum of a bucket's tables for each state of its variable, less the number returned."""
     cdef int64_t part, index
     cdef double common = 0
+    cdef Link link
     fill(row, 0, states_of(m, bucket))
     for part in range(m.bucket_starts[bucket], m.bucket_starts[bucket + 1]):
         for index in range(m.input_starts[part], m.input_starts[part + 1] - 1):  # shifts cancel
-            common += add_conditional(&m.view, m.inputs[index], m.order[bucket], states, row)
+            link = Link(m.inputs[index], 0)
+            while scope_of(&m.view, link.factor)[link.axis] != m.order[bucket]:
+                link.axis += 1
+            common += add_varying(&m.view, link, states, row)
     return common
 
 

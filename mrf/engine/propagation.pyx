@@ -18,6 +18,7 @@ from libc.string cimport memcpy
 
 from mrf.engine.adjacency cimport Link
 from mrf.engine.buffers cimport doubles, ints, longs
+from mrf.engine.choices cimport best_state
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_messages cimport send_all
 from mrf.engine.factor_view cimport (
@@ -30,15 +31,7 @@ from mrf.engine.factor_view cimport (
     view_factors,
 )
 from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
-from mrf.engine.rows cimport (
-    entry_count,
-    first_peak,
-    lower_to_zero,
-    mean_log,
-    peak_of,
-    softmax,
-    write_logs,
-)
+from mrf.engine.rows cimport entry_count, lower_to_zero, mean_log, peak_of, softmax, write_logs
 from mrf.engine.semiring cimport SAFE_BITS, LogSum, MaxPlus, SumProduct, fill, larger, scale
 from mrf.engine.structured cimport PairTable, pair_table, structured_range
 from mrf.engine.weights cimport Scale, Weights
@@ -49,7 +42,7 @@ import numpy as np
 cdef enum:
     BLOCK = 512  # message entries that share one loop of exp and one of log
 
-cdef double FLOOR = -1e200  # messages around a loop can sink for ever, and must not become -inf
+cdef double DEEPEST = 1e9  # times the largest log: no message of a tree is as low as that
 cdef double NEGLIGIBLE = -40  # a state this unlikely may sink further in a converged run
 cdef double TRUSTED = -550  # a sum of weights above exp(TRUSTED) lost nothing to underflow
 
@@ -76,6 +69,7 @@ cdef class Propagation:
     cdef const double* shares  # NULL if all are 1
     cdef double* messages
     cdef double* beliefs
+    cdef double floor  # messages around a loop with zeros can sink for ever
     cdef tuple arrays
 
     def __init__(self, Wiring wiring, factors, Weights weights, unary, shares, messages, beliefs):
@@ -85,6 +79,10 @@ cdef class Propagation:
         self.arrays = factors, unary, shares, messages, beliefs
         self.unary, self.shares = doubles(unary), doubles(shares)
         self.messages, self.beliefs = doubles(messages), doubles(beliefs)
+        self.floor = -INFINITY
+        if factors.values.min(initial=0) == -INFINITY:
+            sizes = np.abs(factors.values)
+            self.floor = -DEEPEST * sizes.max(initial=1, where=sizes < INFINITY)
 
     cdef object room(self, Block* block):
         """Point a block at new arrays, which last as long as the result does."""
@@ -142,12 +140,15 @@ cdef class Propagation:
                 shift_beliefs(self, factors[index], 1)
         return residual
 
-    def factor_terms(self, span):
+    def factor_terms(self, span, bint unsettled):
         """What some factors add to the log scale of normalised beliefs, for log Z and for a bound.
 
         Let r_fi be the fresh message less the stored one. A factor adds rho log E[exp r_fi] to the
         estimate. Summing out a forest from its leaves gains at most max r_fi at each factor, so
         rho times that gives an upper bound if the shares come from a mixture of forests.
+
+        That estimate is stationary at a fixed point, but unbounded far from one. If the messages
+        are `unsettled`, or may rest on the floor, it is made the Bethe free energy of the beliefs.
         """
         cdef Block block
         _room = self.room(&block)
@@ -159,6 +160,8 @@ cdef class Propagation:
                 for factor in range(block.first, block.stop):
                     if arity_of(&self.view, factor) > 1:
                         add_terms(self, &block, factor, &estimate, &bound)
+                        if unsettled or self.floor > -INFINITY:
+                            estimate += share_of(self, factor) * mismatch(self, &block, factor)
         return estimate, bound
 
     def factor_beliefs(self, span, out, places):
@@ -362,15 +365,15 @@ cdef double accept(Propagation p, Block* block, double damping) noexcept nogil:
             lower_to_zero(block.fresh + size, states)
             memcpy(block.spare + size, p.beliefs + p.state_starts[variable], 8 * states)
             size += states
-    mix(message, block.fresh, block.spare, size, damping)
+    mix(message, block.fresh, block.spare, size, damping, p.floor)
     return peak_of(block.spare, size)
 
 
 cdef inline void mix(
-    double* stored, const double* fresh, double* beliefs, int64_t size, double damping
+    double* stored, const double* fresh, double* beliefs, int64_t size, double damping, double floor
 ) noexcept nogil:
     """Damp in logs, so that a zero takes hold at once. The distances replace the beliefs."""
-    cdef double new, old, rise, floor = FLOOR, negligible = NEGLIGIBLE
+    cdef double new, old, rise, negligible = NEGLIGIBLE
     cdef int64_t i
     for i in range(size):
         old, new = stored[i], larger(fresh[i], floor)
@@ -402,6 +405,23 @@ cdef void add_terms(
         block.spare[i] = block.cavities[start + i] + block.fresh[start + i]
     estimate[0] += share_of(p, factor) * (offset + softmax(block.spare, block.spare, states))
     bound[0] += share_of(p, factor) * (offset + gain)
+
+
+cdef double mismatch(Propagation p, Block* block, int64_t factor) noexcept nogil:
+    """The cavities' mean under the variables' beliefs, less that under the factor's."""
+    cdef int64_t axis, i, variable, states, place = place_in(p, block, factor)
+    cdef double result = 0
+    for axis in range(arity_of(&p.view, factor)):
+        variable = scope_of(&p.view, factor)[axis]
+        states = p.view.cardinalities[variable]
+        softmax(p.beliefs + p.state_starts[variable], block.spare, states)
+        result += mean_log(block.spare, block.cavities + place, states)
+        for i in range(states):
+            block.spare[i] = block.cavities[place + i] + block.fresh[place + i]
+        softmax(block.spare, block.spare, states)
+        result -= mean_log(block.spare, block.cavities + place, states)
+        place += states
+    return result
 
 
 cdef void find_factor_belief(
@@ -442,7 +462,7 @@ cdef int32_t decide(Propagation p, Block* block, int32_t variable, double* score
         fresh = block.fresh + (p.wiring.link_places[index] - p.wiring.message_starts[link.factor])
         for state in range(states):
             scores[state] += share_of(p, link.factor) * fresh[state]
-    state = first_peak(scores if peak_of(scores, states) > -INFINITY else belief, states)
+    state = best_state(scores if peak_of(scores, states) > -INFINITY else belief, states)
     fill(belief, -INFINITY, states)
     belief[state] = 0
     return state

@@ -3,6 +3,8 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
+from mrf.engine.adjacency cimport Link
+from mrf.engine.choices cimport add_conditional
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_view cimport (
     DENSE,
@@ -41,14 +43,6 @@ cdef inline double softmax(const double* logs, double* out, int64_t length) noex
     return peak + fast_log(mass)
 
 
-cdef inline int32_t first_peak(const double* row, int64_t length) noexcept nogil:
-    cdef int32_t i, best = 0
-    for i in range(1, length):
-        if row[i] > row[best]:
-            best = i
-    return best
-
-
 cdef inline int32_t pick(const double* weights, int64_t length, double uniform) noexcept nogil:
     """The state that a uniform number in [0, 1) draws. It is never one of weight zero."""
     cdef double running = 0, target = uniform * total(<SumProduct*>NULL, weights, length)
@@ -70,35 +64,20 @@ cdef inline double mean_log(const double* chances, const double* logs, int64_t n
     return result
 
 
-cdef inline double add_conditional(
-    const FactorView* view, int64_t factor, int32_t variable, const int32_t* states, double* logs
+cdef inline double add_varying(
+    const FactorView* view, Link link, const int32_t* states, double* logs
 ) noexcept nogil:
-    """Add a factor's log weights for one variable, given the others' states.
-
-    Returns a term that all its states have in common, and that is left out.
-    """
-    cdef const int32_t* scope = scope_of(view, factor)
-    cdef const double* values = values_of(view, factor)
-    cdef int64_t axis, state, stride = 1, own_stride = 0, count = view.cardinalities[variable]
-    cdef int64_t other, band
-    cdef PairTable table
-    cdef double far
-    if kind_of(view, factor) != DENSE:
-        table, other = pair_table(view, factor, 1), states[scope[scope[0] == variable]]
-        band = band_of(&table)
-        far = log_at(&table, band)
-        for state in range(max(0, other - band + 1), min(count, other + band)):
-            logs[state] += log_at(&table, state - other) - far
-        return far
-    for axis in range(arity_of(view, factor) - 1, -1, -1):
-        if scope[axis] == variable:
-            own_stride = stride
-        else:
-            values += stride * states[scope[axis]]
-        stride *= view.cardinalities[scope[axis]]
-    for state in range(count):
-        logs[state] += values[state * own_stride]
-    return 0
+    """As `add_conditional`, but what a structured table gives outside its band is only returned."""
+    if kind_of(view, link.factor) == DENSE:
+        add_conditional(view, link, states, INFINITY, logs)
+        return 0
+    cdef PairTable table = pair_table(view, link.factor, link.axis)
+    cdef int64_t state, other = states[scope_of(view, link.factor)[1 - link.axis]]
+    cdef int64_t band = band_of(&table)
+    cdef double far = log_at(&table, band)
+    for state in range(max(0, other - band + 1), min(table.matrix.columns, other + band)):
+        logs[state] += log_at(&table, state - other) - far
+    return far
 
 
 cdef inline int64_t entry_count(const FactorView* view, int64_t factor) noexcept nogil:

@@ -6,7 +6,7 @@
 from libc.math cimport INFINITY, ceil, sqrt
 from libc.stdint cimport int64_t, uint8_t
 
-from mrf.engine.elementary cimport fast_exp
+from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_view cimport (
     DENSE,
     LINEAR,
@@ -66,7 +66,7 @@ cdef inline void pair_message(
     cdef bint attracts = table.matrix.values[0] >= 0
     if table.kind == DENSE:
         vector_times_matrix(ring, source, table.matrix, out)
-    elif table.kind == POTTS and attracts and Semiring is not LogSum:
+    elif table.kind == POTTS and attracts:
         potts_message(ring, table, source, out)
     elif table.kind == LINEAR and attracts and band_of(table) == span_of(table):
         linear_message(ring, table, source, out)
@@ -123,7 +123,11 @@ cdef inline void potts_message(
     cdef int64_t c, shared = min(table.matrix.rows, table.matrix.columns)
     cdef double far = entry_at(ring, table, 1)
     cdef double common = times(ring, far, total(ring, source, table.matrix.rows))
-    cdef double bonus = 1 - far if Semiring is SumProduct else log_at(table, 0)
+    cdef double bonus = log_at(table, 0)
+    if Semiring is SumProduct:
+        bonus = 1 - far
+    elif Semiring is LogSum:
+        bonus += fast_log(1 - fast_exp(-bonus))
     for c in range(shared):
         out[c] = plus(ring, common, times(ring, bonus, source[c]))
     fill(out + shared, common, table.matrix.columns - shared)

@@ -12,7 +12,7 @@ from numbers import Real
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Ints
+from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.errors import ModelError, ZeroProbabilityError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
@@ -61,6 +61,19 @@ class Iterative:
             f"{self.tolerance:.2g}. Raise {limit}, or try another method"
         )
         return Convergence(doubt, done + 1, residual)
+
+
+def check_optional_counts(least: int, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None:
+            checked_count(name, count, least)
+
+
+def mark_observed(query: Query, flat_marginals: Floats) -> None:
+    """Give each observed state the probability 1."""
+    observed = ~query.free
+    starts = starts_of(query.factors.cardinalities)[:-1]
+    flat_marginals[starts[observed] + query.fixed[observed]] = 1
 
 
 def steps(count: int, deadline: float, description: str) -> Iterator[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -32,10 +33,10 @@ _FEWEST_USEFUL = 20  # effective draws, below which importance sampling is worse
 class Auto:
     """Exact if that fits in `memory_limit` and `time_limit`. The result names the method used.
 
-    Otherwise marginals and log Z come from the first of these to converge: `ImportanceSampling`,
-    `LoopyBP`, `Gibbs`; and log Z gets a bound on each side. With no time limit it does a fixed
-    amount of work, about ten seconds' worth, so that a seed repeats the result. `top_k` and
-    `marginal_map` are exact or refused.
+    Otherwise marginals and log Z come from `ImportanceSampling` on a small model, or else from
+    `LoopyBP`, or from `Gibbs` if only that converges; log Z gets a bound on each side if time
+    remains. With no time limit it does a fixed amount of work, about ten seconds' worth, so that a
+    seed repeats the result. `top_k` and `marginal_map` are exact or refused.
     """
 
     def log_partition(self, query: Query) -> float | Posterior:
@@ -100,26 +101,29 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
         affordable = share * seconds / layout.wiring.seconds if query.deadline == math.inf else 1000
         return int(min(1000, max(20, affordable)))
 
-    share = 0.05 if small else 0.4
+    share, started = 0.05 if small else 0.5, time.monotonic()
     best = LoopyBP(max_iterations=passes(share), tolerance=1e-6).infer(query.hurried(share))
     if best.exact:
         return best
+    # What any of the other methods needs to start, make one step and finish.
+    least_seconds = 8 * (time.monotonic() - started) / (8 + (best.iterations or 0))
     lower, upper = -math.inf, math.inf
-    with suppress(IntractableError):
-        method = MeanField(max_iterations=passes(share / 4), tolerance=1e-4)
-        guess = best.flat_marginals
-        lower = method.improve(query.hurried(share / 2), layout.wiring, guess).log_z
-    with suppress(IntractableError):
-        trw = TreeReweighted(max_iterations=passes(share / 2), tolerance=1e-4)
-        upper = trw.infer(query.hurried(share)).log_z_bounds[1]
-    if small:
+    if query.time_left > least_seconds:
+        with suppress(IntractableError):
+            trw = TreeReweighted(max_iterations=passes(share / 2), tolerance=1e-4)
+            upper = trw.infer(query.hurried(share)).log_z_bounds[1]
+    if query.time_left > least_seconds:
+        with suppress(IntractableError):
+            field = MeanField(max_iterations=passes(share / 4), tolerance=1e-4)
+            lower = field.improve(query.hurried(share), layout.wiring, best.flat_marginals).log_z
+    if small and query.time_left:
         with suppress(IntractableError):
             hurried = query.hurried(0.95)
             sampled = ImportanceSampling().infer_prepared(hurried, prepared, 0.8 * seconds)
             upper = min(upper, sampled.log_z_bounds[1])
             if (sampled.effective_sample_size or 0) >= _FEWEST_USEFUL or not best.converged:
                 best = sampled
-    if best.method == "bp" and not best.converged and query.time_left:
+    if best.method == "bp" and not best.converged and query.time_left > 20 * least_seconds:
         with suppress(IntractableError):
             chains = Gibbs(sweeps=passes(0.1)).infer(query.hurried(0.8))
             if chains.converged:

@@ -22,6 +22,7 @@ from mrf.inference.query import Query
 from mrf.inference.results import Convergence
 
 Step = Callable[[], float]
+_SETTLED = 0.1  # the largest residual at which messages count as near a fixed point
 _SWEEP_BATCH = 2048  # factors or variables between two looks for Ctrl-C
 
 
@@ -76,7 +77,7 @@ class Beliefs:
                 convergence = iterate(partial(self._sweep, workers, damping))
             else:
                 convergence = self._flood(workers, iterate, damping)
-            self._finish(workers)
+            self._finish(workers, (convergence.residual or 0) > _SETTLED)
         return convergence
 
     @property
@@ -129,10 +130,12 @@ class Beliefs:
         batches = _batches(np.concatenate([outwards[::-1], outwards]))
         return max((self._kernel.sweep(batch, damping) for batch in batches), default=0.0)
 
-    def _finish(self, workers: Workers) -> None:
+    def _finish(self, workers: Workers, unsettled: bool) -> None:
         gather = partial(self._kernel.gather, normalise=not self._maximise)
         log_scale = self._constant + sum(workers.map(gather, self._wiring.variable_spans))
-        terms = workers.map(self._kernel.factor_terms, self._wiring.factor_spans)
+        terms = workers.map(
+            partial(self._kernel.factor_terms, unsettled=unsettled), self._wiring.factor_spans
+        )
         self.log_z, self.bound = (log_scale + sum(column) for column in zip(*terms, strict=True))
         if self.log_z == -np.inf:
             raise ZeroProbabilityError

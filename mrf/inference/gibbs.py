@@ -14,7 +14,13 @@ from mrf.engine.gibbs import Conditionals
 from mrf.engine.wiring import Wiring
 from mrf.engine.workers import Workers
 from mrf.errors import IntractableError, ZeroProbabilityError
-from mrf.inference.approximation import Approximation, empty_joint, steps
+from mrf.inference.approximation import (
+    Approximation,
+    check_optional_counts,
+    empty_joint,
+    mark_observed,
+    steps,
+)
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import require_memory
 from mrf.inference.mixing import FEWEST_EFFECTIVE, LARGEST_R_HAT, Tally
@@ -66,8 +72,8 @@ class Gibbs(Approximation):
     thin: int = 5
 
     def __post_init__(self) -> None:
-        checked_count("sweeps", 1 if self.sweeps is None else self.sweeps, 1)
-        checked_count("burn_in", 0 if self.burn_in is None else self.burn_in)
+        check_optional_counts(1, sweeps=self.sweeps)
+        check_optional_counts(0, burn_in=self.burn_in)
         checked_count("chains", self.chains, 1)
         checked_count("thin", self.thin, 1)
 
@@ -115,7 +121,9 @@ class Chains:
     def __init__(self, query: Query, count: int, rng: np.random.Generator) -> None:
         self._query, self._starts = query, starts_of(query.factors.cardinalities)
         require_memory(64 * count * float(self._starts[-1]), query.memory_limit, "Gibbs sampling")
-        wiring, self.free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
+        wiring, free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
+        # Variables in a row are often neighbours. Apart, one draw need not wait for the last.
+        self.free = np.concatenate([free[::2], free[1::2]])
         self._support = Support(query, wiring.adjacency)
         self._kernel = Conditionals(wiring.adjacency, query.factors, self._support.unary, self.free)
         self._round = max(1, int(_ROUND_SECONDS / wiring.seconds))
@@ -157,8 +165,8 @@ class Chains:
                 if done % length == 0:
                     tally.add(self._counts)
                     self._counts[:] = 0
-        marginals, observed = tally.frequencies(), ~self._query.free
-        marginals[self._starts[:-1][observed] + self._query.fixed[observed]] = 1
+        marginals = tally.frequencies()
+        mark_observed(self._query, marginals)
         r_hat, effective = tally.diagnostics()
         return marginals, Convergence(self._doubt(r_hat, effective), done, None, r_hat, effective)
 
@@ -231,13 +239,11 @@ class _Replay:
         query = self.query._replace(deadline=math.inf)
         joint = empty_joint(query, scope)
         chains = Chains(query, self.chains, np.random.default_rng(self.seed))
-        columns = np.searchsorted(chains.free, scope)
+        columns = [np.flatnonzero(chains.free == variable) for variable in scope]
 
         def count(first: int, drawn: Ints) -> None:
             states = (
-                drawn[:, :, column]
-                if query.fixed[v] < 0
-                else np.full(drawn.shape[:2], query.fixed[v])
+                drawn[:, :, column[0]] if len(column) else np.full(drawn.shape[:2], query.fixed[v])
                 for v, column in zip(scope, columns, strict=True)
             )
             np.add.at(joint, tuple(states), 1)

@@ -12,17 +12,18 @@ from mrf.engine import tables
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
 from mrf.engine.workers import Workers
 from mrf.errors import IntractableError
-from mrf.inference.approximation import Approximation, empty_joint, steps
+from mrf.inference.approximation import Approximation, check_optional_counts, empty_joint, steps
 from mrf.inference.memory import require_memory
 from mrf.inference.mini_bucket import MiniBucket, Relaxation, seconds_for
 from mrf.inference.mixing import FEWEST_EFFECTIVE
 from mrf.inference.preparation import Prepared, prepare
-from mrf.inference.query import Query, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Draws, Posterior
 
-_SECONDS_PER_LINK = 1.2e-8  # for one particle, and one variable of one factor
+_SECONDS_PER_LINK = 2e-8  # for one particle, and one variable of one factor
 _POPULATION, _MOST_POPULATION_STATES = 512, 2**21
 _KEPT_STATES, _MOST_KEPT = 2**22, 2**15  # for joints and the entropy
+_EFFECTIVE_PER_NAT = 4
 _MOST_PARTICLES = 2**20  # by default
 
 
@@ -32,12 +33,14 @@ class ImportanceSampling(Approximation):
 
     Its estimate of Z is unbiased, and the marginals tend to the exact ones. It suits models of up
     to some thousands of variables, with or without zeros. A run has converged if the effective
-    sample size is at least 100. It also gives the mini-buckets' upper bound.
+    sample size is at least 100, and at least 4 times the gap between log Z and the mini-buckets'
+    upper bound, which it also gives.
 
     Parameters
     ----------
     particles : int, optional
-        How many assignments to draw. By default, what takes about a second, or the time limit.
+        How many assignments to draw, rounded up to whole populations of at most 512. By default,
+        what takes about two seconds, or the time limit.
     largest_table : int, optional
         As in `MiniBucket`.
     """
@@ -46,8 +49,7 @@ class ImportanceSampling(Approximation):
     largest_table: int | None = None
 
     def __post_init__(self) -> None:
-        checked_count("particles", 1 if self.particles is None else self.particles, 1)
-        MiniBucket(largest_table=self.largest_table)
+        check_optional_counts(1, particles=self.particles, largest_table=self.largest_table)
 
     def infer(self, query: Query) -> Posterior:
         return self.infer_prepared(query, prepare(query), seconds_for(query, 2))
@@ -86,7 +88,7 @@ class ImportanceSampling(Approximation):
     ) -> _Pool:
         query = prepared.tree.query._replace(deadline=whole.deadline)
         method = MiniBucket(largest_table=self.largest_table)
-        relaxation = method.run(query.hurried(0.6), 0.4 * seconds, prepared.tree.ordering)
+        relaxation = method.run(query.hurried(0.6), 0.4 * seconds)
         size = max(2, min(_POPULATION, _MOST_POPULATION_STATES // (1 + len(query.fixed))))
         links = len(query.factors.scope_variables) + 3 * len(query.fixed) + 1
         affordable = (
@@ -177,14 +179,14 @@ class _Pool:
 
     @property
     def convergence(self) -> Convergence:
+        # Under a loose bound, the guide is more likely to hide a mode from all particles alike.
         effective = 1 / self._concentration
+        needed = max(FEWEST_EFFECTIVE, _EFFECTIVE_PER_NAT * (self.bound - self.log_z))
         doubt = (
-            f"the effective sample size is {effective:.0f} (at least {FEWEST_EFFECTIVE} is good). "
+            f"the effective sample size is {effective:.0f} (at least {needed:.0f} is good). "
             "Raise particles, time_limit or memory_limit"
         )
-        return Convergence(
-            doubt if effective < FEWEST_EFFECTIVE else None, effective_sample_size=effective
-        )
+        return Convergence(doubt if effective < needed else None, effective_sample_size=effective)
 
 
 @dataclass

@@ -81,7 +81,9 @@ class LoopyBP(Iterative, Approximation):
             return Solution.scored(query, beliefs.decode(), self.name)
         bound = beliefs.bound if self._proves_bounds else math.inf
         solution = polished(query, beliefs.decode(), self.name, bound)
-        solution.convergence = convergence
+        solution.convergence = convergence._replace(
+            doubt=solution.convergence.doubt or convergence.doubt
+        )
         return solution
 
     def run(

@@ -7,20 +7,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Ints, starts_of
+from mrf.engine.factors import Floats, Ints
 from mrf.engine.mini_buckets import MiniBuckets
-from mrf.engine.ordering import Ordering, find_order
+from mrf.engine.ordering import find_order
 from mrf.engine.partition import Partition
 from mrf.engine.workers import Workers, worker_count
 from mrf.errors import ZeroProbabilityError
-from mrf.inference.approximation import Approximation, joint_by_conditioning, polished, steps
+from mrf.inference.approximation import (
+    Approximation,
+    check_optional_counts,
+    joint_by_conditioning,
+    mark_observed,
+    polished,
+    steps,
+)
 from mrf.inference.memory import require_memory, shortage
-from mrf.inference.query import Query, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
 
 SECONDS_PER_ENTRY = 1.2e-8  # of the mini-buckets, for a pass there and back
 SECONDS_PER_FACTOR = 2e-5  # to try a partition
 _DEFAULT_SECONDS = 1.0
+_PLANNED_PASSES, _MOST_PASSES = 4, 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +43,15 @@ class MiniBucket(Approximation):
     largest_table : int, optional
         The most entries that a product of tables may have: 2^(i + 1) for an i-bound of i on binary
         variables. By default, what takes about a second, or the time limit, and fits in memory.
-    iterations : int, default 4
-        The passes that tighten the bound.
+    iterations : int, optional
+        The passes that tighten the bound; by default as many as time allows, up to 20.
     """
 
     largest_table: int | None = None
-    iterations: int = 4
+    iterations: int | None = None
 
     def __post_init__(self) -> None:
-        checked_count("largest_table", 1 if self.largest_table is None else self.largest_table, 1)
-        checked_count("iterations", self.iterations, 1)
+        check_optional_counts(1, largest_table=self.largest_table, iterations=self.iterations)
 
     def infer(self, query: Query) -> Posterior:
         seconds = seconds_for(query.hurried(0.7), _DEFAULT_SECONDS)
@@ -67,18 +74,20 @@ class MiniBucket(Approximation):
         buckets.decode(states)
         return polished(query, states, "mini_bucket", bound)
 
-    def run(self, query: Query, seconds: float, ordering: Ordering | None = None) -> Relaxation:
-        """Tighten a partition. Unless its size is set, the work is that of about `seconds`."""
-        order = (ordering or find_order(query.factors, query.free, None, 2.0**40, runs=0)).order
+    def run(self, query: Query, seconds: float) -> Relaxation:
+        """Unless the size of the tables is set, the work is that of about `seconds`."""
+        order = find_order(query.factors, query.free, None, 2.0**40, runs=0).order
         if order is None:  # the graph is far too wide to search
             order = np.flatnonzero(query.free).astype(np.int32)
         if self.largest_table is None:
-            partition = _largest_partition(query, order, seconds, self.iterations)
+            partition = _largest_partition(query, order, seconds)
         else:
             partition = Partition(query.factors, query.fixed, order, self.largest_table)
-        purpose = 'the tables of mini-buckets ("bp" and "trw" have none)'
-        require_memory(partition.memory, query.memory_limit, f"holding {purpose}")
-        return Relaxation(query, partition, 1 if partition.is_exact else self.iterations)
+        purpose = 'holding the tables of mini-buckets ("bp" and "trw" have none)'
+        require_memory(partition.memory, query.memory_limit, purpose)
+        affordable = seconds / (SECONDS_PER_ENTRY * partition.work + _trial_seconds(query) / 4)
+        iterations = self.iterations or int(min(_MOST_PASSES, max(1, affordable)))
+        return Relaxation(query, partition, 1 if partition.is_exact else iterations)
 
 
 class Relaxation:
@@ -95,10 +104,7 @@ class Relaxation:
                 step /= 2 if self.latest_bound > self.bound else 1
                 self.bound, self.iterations = min(self.bound, self.latest_bound), done + 1
                 self.marginals = self.buckets.backward(workers)
-        observed = ~query.free
-        self.marginals[
-            starts_of(query.factors.cardinalities)[:-1][observed] + query.fixed[observed]
-        ] = 1
+        mark_observed(query, self.marginals)
 
 
 @dataclass
@@ -121,14 +127,16 @@ def seconds_for(query: Query, default: float) -> float:
     return default if query.deadline == math.inf else query.time_left
 
 
-def _largest_partition(query: Query, order: Ints, seconds: float, passes: int) -> Partition:
+def _trial_seconds(query: Query) -> float:
+    return SECONDS_PER_FACTOR * (query.factors.factor_count + 1)
+
+
+def _largest_partition(query: Query, order: Ints, seconds: float) -> Partition:
     """Grow the tables while they fit, and while trying costs less than using them."""
-    work = seconds / (passes * SECONDS_PER_ENTRY)
+    work = seconds / (_PLANNED_PASSES * SECONDS_PER_ENTRY)
     largest = max(1.0, min(work, query.memory_limit / 16) / (4 * len(order) + 1))
     best = Partition(query.factors, query.fixed, order, largest)
-    for _ in range(
-        min(12, int(seconds / 3 / (SECONDS_PER_FACTOR * (query.factors.factor_count + 1))))
-    ):
+    for _ in range(min(12, int(seconds / 3 / _trial_seconds(query)))):
         if best.is_exact:
             break
         largest *= max(2, min(work / best.work, query.memory_limit / best.memory))

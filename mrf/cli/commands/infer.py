@@ -11,6 +11,7 @@ import click
 import mrf
 from mrf.cli.options import load_model, model_options, numbered, typed
 from mrf.cli.output import print_json, print_table
+from mrf.inference.methods import METHODS
 
 
 class Answer(NamedTuple):
@@ -33,7 +34,18 @@ class Answer(NamedTuple):
 )
 @click.option("-v", "--variable", multiple=True, help="For MMAP, or to show only it; repeatable.")
 @click.option("--query", metavar="FILE", help="A UAI query file, in place of --variable.")
-@click.option("--method", default="exact", show_default=True)
+@click.option(
+    "--method",
+    type=click.Choice(list(METHODS), case_sensitive=False),
+    default="exact",
+    metavar="NAME",
+    help=f"One of {', '.join(METHODS)}. By default exact, which refuses a model that is too wide; "
+    "auto is exact where that fits.",
+)
+@click.option(
+    "--time-limit", type=float, metavar="SECONDS", help="For auto and the iterative methods."
+)
+@click.option("--seed", type=int, help="Makes a method that draws at random repeat its result.")
 @click.option("--format", "style", type=click.Choice(["table", "json", "uai"]), default="table")
 @click.option("-j", "--jobs", type=int, help="Threads; by default one for each core.")
 def command(
@@ -41,6 +53,8 @@ def command(
     variable: tuple[str, ...],
     query: str | None,
     method: str,
+    time_limit: float | None,
+    seed: int | None,
     style: str,
     jobs: int | None,
     memory_limit: int,
@@ -54,17 +68,23 @@ def command(
     for name in names:
         model.states(name)  # an unknown name fails before the work is done
     options = {"evidence": evidence, "method": method, "memory_limit": memory_limit, "n_jobs": jobs}
+    options |= {"time_limit": time_limit, "seed": seed}
     task = "MAP" if task == "MPE" else task
     answer = _TASKS[task](model, names, options)
     if style == "json":
         print_json({"task": task, **answer.summary, **answer.details})
     elif style == "uai":
         click.echo(f"{'MPE' if task == 'MAP' else task}\n{' '.join(map(repr, answer.uai))}")
+        if not (answer.summary.get("exact") or answer.summary.get("optimal")):
+            facts = (
+                f"{_heading(key)}: {_shown(key, value)}" for key, value in answer.summary.items()
+            )
+            click.echo("; ".join(facts), err=True)  # the format has no place for them
     else:
         if answer.rows:
             print_table(answer.rows)
             click.echo()
-        print_table((_heading(key), _shown(value)) for key, value in answer.summary.items())
+        print_table((_heading(key), _shown(key, value)) for key, value in answer.summary.items())
 
 
 def _marginals(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
@@ -76,7 +96,7 @@ def _marginals(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]
         for state, (label, p) in enumerate(zip(model.states(name), marginals[name], strict=True)):
             rows.append(("" if state else name, label, f"{p:.6g}"))
     return Answer(
-        {"log_z": posterior.log_z, "method": posterior.method},
+        {"log_z": posterior.log_z, **_trust(posterior)},
         {
             "variables": shown,
             "states": [list(model.states(name)) for name in shown],
@@ -88,8 +108,26 @@ def _marginals(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]
 
 
 def _partition(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
-    log_z = mrf.log_partition(model, **options)
-    return Answer({"log_z": log_z, "log10_z": log_z / math.log(10)}, {}, [], [log_z / math.log(10)])
+    from mrf.inference.questions import partition_report
+
+    report = partition_report(model, **options)
+    if isinstance(report, mrf.Posterior):
+        log_z, trust = report.log_z, _trust(report)
+    else:
+        method = "exact" if options["method"] == "auto" else options["method"]
+        log_z, trust = report, {"method": method, "exact": True}
+    log10_z = log_z / math.log(10)
+    return Answer({"log_z": log_z, "log10_z": log10_z, **trust}, {}, [], [log10_z])
+
+
+def _trust(posterior: mrf.Posterior) -> dict[str, Any]:
+    trust: dict[str, Any] = {"method": posterior.method, "exact": posterior.exact}
+    if not posterior.exact:
+        trust |= {"log_z_bounds": posterior.log_z_bounds, "converged": posterior.converged}
+        for name in ("iterations", "residual", "r_hat", "effective_sample_size"):
+            if (value := getattr(posterior, name)) is not None:
+                trust[name] = value
+    return trust
 
 
 def _most_probable(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
@@ -109,8 +147,11 @@ def _marginal_map(model: mrf.FactorGraph, names: list[Any], options: dict[str, A
 
 def _solution(best: mrf.Solution, names: list[Any], uai: list[float]) -> Answer:
     labels = [best.assignment[name] for name in names]
+    summary = {"log_score": best.log_score, "optimal": best.optimal, "method": best.method}
+    if not best.optimal:
+        summary |= {"upper_bound": best.upper_bound, "converged": best.converged}
     return Answer(
-        {"log_score": best.log_score, "optimal": best.optimal, "method": best.method},
+        summary,
         {"variables": names, "assignment": labels},
         [("variable", "state"), *zip(names, labels, strict=True)],
         uai,
@@ -118,13 +159,16 @@ def _solution(best: mrf.Solution, names: list[Any], uai: list[float]) -> Answer:
 
 
 def _heading(key: str) -> str:
-    return key.replace("_z", " Z").replace("_", " ")
+    return key.replace("_z", " Z").replace("r_hat", "R-hat").replace("_", " ")
 
 
-def _shown(value: object) -> object:
+def _shown(key: str, value: object) -> object:
+    if isinstance(value, tuple):
+        return " to ".join(str(_shown(key, end)) for end in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.12g}" if isinstance(value, float) else value
+    digits = 4 if key in ("residual", "r_hat", "effective_sample_size") else 12
+    return f"{value:.{digits}g}" if isinstance(value, float) else value
 
 
 _TASKS = {"MAR": _marginals, "PR": _partition, "MAP": _most_probable, "MMAP": _marginal_map}

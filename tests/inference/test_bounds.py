@@ -1,0 +1,82 @@
+"""Bounds on log Z, and the method "auto"."""
+
+import json
+
+import numpy as np
+import pytest
+
+import mrf
+
+pytestmark = pytest.mark.filterwarnings("ignore::mrf.ConvergenceWarning")
+
+
+def spin_glass(side, seed=0, coupling=1.0):
+    rng = np.random.default_rng(seed)
+    strengths = coupling * rng.normal(size=2 * side * (side - 1))
+    return mrf.grid_model(0.3 * rng.normal(size=(side, side, 2)), mrf.Potts(strengths))
+
+
+def test_bounds_hold_on_the_exact_set(data):
+    methods = [
+        mrf.TreeReweighted(max_iterations=20),
+        mrf.MeanField(max_iterations=10),
+        mrf.MiniBucket(largest_table=256, iterations=2),
+    ]
+    answers = {path: json.loads(path.read_text()) for path in (data / "uai").glob("*.json")}
+    exact = {path: answer["log_z"] for path, answer in answers.items() if "log_z" in answer}
+    assert len(exact) == 19
+    for path, log_z in exact.items():
+        model, observed = mrf.io.read_model(path.with_suffix(".uai")), path.with_suffix(".uai.evid")
+        evidence = mrf.io.read_evidence(observed) if observed.exists() else {}
+        for method in methods:
+            lower, upper = mrf.infer(model, evidence, method=method).log_z_bounds
+            assert np.isfinite([lower, upper]).any()
+            assert lower - 1e-9 <= log_z <= upper + 1e-9, (path.name, method)
+
+
+def test_mini_buckets_tighten_with_size_and_passes():
+    model = spin_glass(10)
+    settings = [(4, 1), (4, 10), (64, 10), (2**20, 1)]
+    methods = [mrf.MiniBucket(largest_table=size, iterations=passes) for size, passes in settings]
+    bounds = [mrf.log_partition(model, method=method) for method in methods]
+    assert (np.diff(bounds) < -0.1).all()
+    assert bounds[-1] == pytest.approx(mrf.log_partition(model))
+
+
+def test_mini_buckets_respect_the_memory_limit():
+    with pytest.raises(mrf.IntractableError, match='"bp".*memory_limit'):
+        mrf.infer(spin_glass(30), method=mrf.MiniBucket(largest_table=2**40))
+    assert not mrf.infer(spin_glass(12), method="mini_bucket", memory_limit=10**5).exact
+
+
+def test_mean_field_is_exact_without_interactions():
+    model = spin_glass(4, coupling=0)
+    assert mrf.log_partition(model, method="mean_field") == pytest.approx(mrf.log_partition(model))
+
+
+def test_auto_is_exact_where_that_fits():
+    posterior = mrf.infer(spin_glass(6), method="auto", time_limit=5)
+    assert (posterior.method, posterior.exact) == ("exact", True)
+
+
+def test_auto_repeats_without_a_time_limit(monkeypatch):
+    monkeypatch.setattr("mrf.inference.auto._DEFAULT_SECONDS", 0.3)
+    model, options = (
+        spin_glass(14, coupling=2),
+        {"method": "auto", "memory_limit": 2**20, "seed": 2},
+    )
+    one, three = (mrf.infer(model, **options, n_jobs=n) for n in (1, 3))
+    assert one.method == "importance"
+    log_z = mrf.log_partition(model)
+    assert one.log_z == three.log_z == pytest.approx(log_z, abs=0.1)
+    assert -np.inf < one.log_z_bounds[0] < log_z < one.log_z_bounds[1] < np.inf
+    assert (one.marginals == three.marginals).all()
+    assert mrf.sample(model, 50, **options).shape == (50, 196)
+
+
+def test_auto_passes_messages_on_a_large_grid():
+    model = spin_glass(120, coupling=0.3)
+    posterior = mrf.infer(model, method="auto")
+    assert posterior.method == "bp"
+    assert np.isfinite(posterior.log_z_bounds).all()
+    assert mrf.sample(model, 4, method="auto", time_limit=0.2).shape == (4, 14400)
