@@ -136,7 +136,7 @@ cdef class Builder:
         cdef double size = 1, last = 1
         for axis in range(bucket.width):
             last = self.view.cardinalities[self.tree.separators[bucket.separator + axis]]
-            size *= last
+            size = min(size * last, 1e200)  # so that costs stay finite
         bucket.size = <int64_t>min(size, TOO_LARGE)
         self.tree.width = max(self.tree.width, bucket.width)
         self.tree.most_states = max(self.tree.most_states, states)

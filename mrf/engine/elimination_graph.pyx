@@ -22,6 +22,7 @@ cdef enum:
     NONE = -1
     GIVE_UP_WIDTH = 63  # no memory holds such a clique
 
+cdef double LARGEST_SIZE = 1e200  # so that costs stay finite
 cdef double LATE = 1e13  # above every other priority
 
 
@@ -311,6 +312,7 @@ cdef class EliminationGraph:
             count += 1
             link = self.live_link(&self.links[link[0]].next)
         self.width = max(self.width, count)
+        size = min(size, LARGEST_SIZE)
         self.entries += size
         self.work += size * node.cardinality
         if count == GIVE_UP_WIDTH:

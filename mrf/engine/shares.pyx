@@ -42,7 +42,7 @@ cdef class Share:
                 )
         return self.next_block < self.stop
 
-    cdef int go_private(self, int64_t entries) except -1:
+    cdef int go_private(self, const Clique* clique, int64_t entries) except -1:
         cdef int64_t index
         cdef Table* table
         self.private = np.zeros(entries)
@@ -50,7 +50,7 @@ cdef class Share:
         cdef double* spare = self.marginal + self.contraction.states
         for index in range(self.clique.input_count):
             table = self.clique.inputs + index
-            if needs_copy(self.contraction, table):
+            if needs_copy(self.contraction, clique, index):
                 table.marginal = spare
                 spare += table_size(table, self.clique.cardinalities)
         return 0
@@ -96,7 +96,7 @@ cdef int distribute_shared(
     for share in shares:
         share.separator_marginal, share.marginal = separator_marginal, marginal
     for share in shares[1:]:
-        share.go_private(entries)
+        share.go_private(clique, entries)
     run(shares, workers)
     for share in shares[1:]:
         share.hand_in(clique, marginal)
@@ -129,13 +129,21 @@ cdef int run(list shares, workers) except -1:
     return 0
 
 
-cdef inline bint needs_copy(Contraction contraction, const Table* table) noexcept nogil:
-    return table.marginal != NULL and not contraction.is_split_by_slices(table)
+cdef bint needs_copy(Contraction contraction, const Clique* clique, int64_t index) noexcept nogil:
+    """Whether two threads could add to one entry. Factors on one table may share a marginal."""
+    cdef const Table* table = clique.inputs + index
+    cdef int64_t other
+    if table.marginal == NULL:
+        return False
+    for other in range(clique.input_count):
+        if other != index and clique.inputs[other].marginal == table.marginal:
+            return True
+    return not contraction.is_split_by_slices(table)
 
 
 cdef int64_t private_entries(Share share) except -1:
     cdef int64_t index, entries = share.contraction.states
     for index in range(share.clique.input_count):
-        if needs_copy(share.contraction, share.clique.inputs + index):
+        if needs_copy(share.contraction, &share.clique, index):
             entries += table_size(share.clique.inputs + index, share.clique.cardinalities)
     return entries

@@ -1,5 +1,6 @@
 """Checking, expanding and looking up the tables of a model."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport log
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
@@ -18,6 +19,9 @@ from mrf.engine.factor_view cimport (
 )
 
 import numpy as np
+
+cdef enum:
+    ROUND_LOOKUPS = 1 << 24  # between two looks for Ctrl-C
 
 
 def first_outside(values, double lowest, double highest):
@@ -78,6 +82,7 @@ def log_scores(factors, states):
     cdef FactorView view
     view_factors(&view, factors)
     cdef int64_t row, factor, count = len(states)
+    cdef int64_t round_rows = 1 + ROUND_LOOKUPS // (1 + view.factor_count)
     scores = np.zeros(count)
     cdef double* score = doubles(scores)
     cdef const int32_t* state = ints(states)
@@ -85,6 +90,9 @@ def log_scores(factors, states):
         for row in range(count):
             for factor in range(view.factor_count):
                 score[row] += log_weight(&view, factor, state + row * view.variable_count)
+            if (row + 1) % round_rows == 0:
+                with gil:
+                    PyErr_CheckSignals()
     return scores
 
 

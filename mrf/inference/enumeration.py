@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from mrf.engine.factors import FREE, Floats, Ints, starts_of
 from mrf.errors import ZeroProbabilityError
-from mrf.inference.memory import require_memory
+from mrf.inference.memory import require_joint, require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior, Solution, partial_solution, ranked
 from mrf.model.factor import align, log_sum
@@ -76,7 +75,7 @@ class _Joint:
 
     def log_marginal(self, scope: list[int]) -> Floats:
         shape = self.query.variables.shape(scope)
-        require_memory(16 * math.prod(shape), self.query.memory_limit, "the joint table")
+        require_joint(shape, self.query.memory_limit)
         others = tuple(axis for axis, v in enumerate(self.free) if v not in scope)
         summed, kept = log_sum(self.logs, others), [v for v in self.free if v in scope]
         logs = np.full(shape, -np.inf)

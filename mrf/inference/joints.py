@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
 import numpy as np
 
 from mrf.engine.factors import FREE, Factors, Floats, Ints, Longs, starts_of
 from mrf.inference.junction_tree import JunctionTree
-from mrf.inference.memory import require_memory
+from mrf.inference.memory import require_joint
 from mrf.model.factor_graph import flatten_singles
 
 _MOST_CACHED_ENTRIES = 2**25
@@ -28,8 +27,7 @@ class TreeDetails:
         return max(0.0, log_z - float(counts[used] @ self._tree.dense_factors.values[used]))
 
     def joint(self, scope: list[int]) -> Floats:
-        shape = self._query.variables.shape(scope)
-        require_memory(24 * math.prod(shape), self._query.memory_limit, "the joint table")
+        require_joint(self._query.variables.shape(scope), self._query.memory_limit)
         if self._factor_marginals is not None:
             joint = self._factor_marginals.joint(scope)
             if joint is not None:
@@ -41,7 +39,8 @@ class TreeDetails:
         """One run gives them all, so that reading every edge's joint takes linear time."""
         factors = self._query.factors
         places = starts_of(factors.dense_sizes()[factors.table_ids])
-        if places[-1] > _MOST_CACHED_ENTRIES:
+        spare = self._query.memory_limit - self._tree.memory()
+        if places[-1] > min(_MOST_CACHED_ENTRIES, spare / 8):
             return None
         values = np.zeros(places[-1])
         self._tree.marginals(self._query.fixed, values, places)
@@ -64,8 +63,10 @@ class FactorMarginals:
         for factor in self._neighbours[self._starts[rarest] : self._starts[rarest + 1]].tolist():
             members = self._factors.scope(factor).tolist()
             if all(variable in members for variable in scope):
+                counts = self._factors.cardinalities
+                members = [v for v in members if counts[v] > 1 or v in scope]  # NumPy has 64 axes
                 table = self._values[self._places[factor] : self._places[factor + 1]]
-                table = table.reshape(self._factors.cardinalities[members])
+                table = table.reshape(counts[members])
                 axes = [members.index(variable) for variable in scope]
                 others = [axis for axis in range(len(members)) if axis not in axes]
                 summed = tuple(range(len(axes), len(members)))
@@ -74,7 +75,7 @@ class FactorMarginals:
 
 
 def _joint_across_cliques(tree: JunctionTree, fixed: Ints, scope: list[int]) -> Floats:
-    """Add a constant factor on the scope and take its marginal, if a tree with it is as cheap."""
+    """Add a constant factor on the scope and take its marginal, if a tree with it fits."""
     query = tree.query._replace(fixed=fixed)
     counts, joint = query.factors.cardinalities, np.zeros(query.variables.shape(scope))
     factors = Factors.join(counts, [query.factors, flatten_singles(counts, [(scope, joint)])])

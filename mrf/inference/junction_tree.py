@@ -14,12 +14,14 @@ from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts
 from mrf.engine.ordering import Ordering, find_order
 from mrf.engine.ranking import best_assignments
 from mrf.engine.weights import Weights
-from mrf.engine.workers import Workers
+from mrf.engine.workers import Workers, worker_count
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.memory import format_bytes, require_memory, shortage
 from mrf.inference.query import Query
 
-_SAMPLE_BATCH = 2**18  # states drawn between two looks for Ctrl-C
+_SAMPLE_BATCH = 2**18  # the most states drawn between two looks for Ctrl-C
+_SAMPLE_WORK = 2**25  # and the most that are weighed for those draws
+_TILES = 5  # tables over a pair of variables, which each thread needs as scratch
 
 
 class JunctionTree:
@@ -72,7 +74,7 @@ class JunctionTree:
             return 8 * self.ordering.entries
         tree = self._tree
         messages = keep * tree.kept_entries + (distribute or not keep) * tree.passing_entries
-        tiles = 5 * tree.largest_pair
+        tiles = _TILES * tree.largest_pair
         return 8 * (
             messages + tiles + self._table_entries + (1 + distribute) * float(self._starts[-1])
         )
@@ -81,7 +83,7 @@ class JunctionTree:
         return self._tree is not None and not shortage(self.memory(), self.query.memory_limit)
 
     def log_partition(self, fixed: Ints) -> float:
-        with Workers(self.query.n_jobs) as workers:
+        with self._workers() as workers:
             return self._start(fixed, keep=False).collect(workers)
 
     def marginals(
@@ -89,7 +91,7 @@ class JunctionTree:
     ) -> tuple[float, Floats]:
         """Log Z, and all variables' marginals end to end. See `Elimination.distribute`."""
         run = self._start(fixed, distribute=True)
-        with Workers(self.query.n_jobs) as workers:
+        with self._workers() as workers:
             log_z = _possible(run.collect(workers))
             return log_z, run.distribute(workers, factor_marginals, places)
 
@@ -102,11 +104,8 @@ class JunctionTree:
 
     def maximise(self, fixed: Ints, maximised: Flags | None = None) -> tuple[float, Ints]:
         """The best score and states of all variables, or of the `late` ones given as flags."""
-        run, states = (
-            self._start(fixed, np.ones(len(fixed), bool) if maximised is None else maximised),
-            fixed.copy(),
-        )
-        log_score = self._collect(run)
+        run = self._start(fixed, np.ones(len(fixed), bool) if maximised is None else maximised)
+        log_score, states = self._collect(run), fixed.copy()
         backtracking.complete(run, states)
         return log_score, states
 
@@ -120,7 +119,9 @@ class JunctionTree:
         run, samples = self._start(fixed), np.tile(fixed, (count, 1))
         self._collect(run)
         free_count = int(np.count_nonzero(fixed == FREE))
-        rows = max(8, _SAMPLE_BATCH // (free_count + 1))
+        rows = max(
+            8, min(_SAMPLE_BATCH // (free_count + 1), _SAMPLE_WORK // (self._starts[-1] + 1))
+        )
         for start in range(0, count, rows):
             batch = samples[start : start + rows]
             backtracking.draw(run, batch, rng.random((free_count, len(batch))))
@@ -151,8 +152,16 @@ class JunctionTree:
         return Elimination(tree, self.dense_factors, weights, self._starts, fixed, maximised, keep)
 
     def _collect(self, run: Elimination) -> float:
-        with Workers(self.query.n_jobs) as workers:
+        with self._workers() as workers:
             return _possible(run.collect(workers))
+
+    def _workers(self) -> Workers:
+        """As many threads as were asked for, or as have room for their scratch."""
+        count = worker_count(self.query.n_jobs)
+        if self._tree is not None and self._tree.largest_pair > 2**12:
+            spare = max(0, self.query.memory_limit - self.memory())
+            count = int(min(count, 1 + spare / (8 * _TILES * self._tree.largest_pair)))
+        return Workers(count)
 
     @cached_property
     def dense_factors(self) -> Factors:

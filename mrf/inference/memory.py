@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +35,11 @@ def require_memory(needed: float, memory_limit: float, purpose: str) -> None:
     """Raise `IntractableError` unless `needed` bytes fit."""
     if cause := shortage(needed, memory_limit):
         raise IntractableError(f"{purpose} needs {format_bytes(needed)} of memory, and {cause}")
+
+
+def require_joint(shape: Sequence[int], memory_limit: float) -> None:
+    """Raise `IntractableError` unless a joint table, and two copies on the way to it, fit."""
+    require_memory(24 * math.prod(map(float, shape)), memory_limit, "the joint table")
 
 
 def _available_memory() -> float:

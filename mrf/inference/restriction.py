@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mrf.engine import pruning
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts_of
 from mrf.errors import ZeroProbabilityError
+from mrf.inference.memory import require_joint
 from mrf.inference.query import Query
 from mrf.inference.results import Details
 from mrf.model.variables import Variables
@@ -77,7 +78,9 @@ class Restriction(Unrestricted):
 
     def joint(self, scope: list[int], table: Floats) -> Floats:
         kept = [self._alive[self._starts[v] : self._starts[v + 1]] for v in scope]
-        lifted = np.zeros([len(flags) for flags in kept])
+        shape = [len(flags) for flags in kept]
+        require_joint(shape, self.query.memory_limit)
+        lifted = np.zeros(shape)
         lifted[np.ix_(*kept)] = table
         return lifted
 

@@ -1,9 +1,11 @@
 """Refusals, snapshots, threads and other promises around the answers."""
 
+import _thread
 import os
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
@@ -151,3 +153,49 @@ mrf.infer(mrf.FactorGraph([2])), mrf.io.read_model
 print(sorted({"scipy", "networkx", "tqdm"} & set(sys.modules)))
 """
     assert run_python(code).stdout.strip() == "[]"
+
+
+def test_threads_do_not_lose_counts_in_a_shared_table():
+    model = mrf.FactorGraph([2] * 20)
+    model.add_factors(list(combinations(range(20), 2)), log=[[0.1, -0.1], [0.05, 0.2]])
+    expected = mrf.infer(model, n_jobs=1).entropy
+    found = [mrf.infer(model, n_jobs=jobs).entropy for jobs in (2, 2, 2, 4, 4)]
+    assert_allclose(found, expected, rtol=1e-12)
+
+
+def test_threads_take_no_more_scratch_than_the_limit_allows():
+    model = mrf.FactorGraph([100] * 3)
+    model.add_factors([(0, 1), (1, 2), (0, 2)], mrf.Potts(1.0))
+    needed = mrf.plan(model).memory
+    for limit, threads in ((needed, 1), (needed + 10**6, 3), (np.inf, 8)):
+        assert mrf.plan(model, memory_limit=limit, n_jobs=8).tree._workers().count == threads
+
+
+@pytest.mark.parametrize("count", [60, 80])
+def test_a_cost_beyond_a_float_is_still_stated(count):
+    model = mrf.FactorGraph([10**6] * count)
+    model.add_factors(list(combinations(range(count), 2)), mrf.Potts(1.0))
+    assert mrf.plan(model).memory > 1e100
+    assert mrf.plan(model).work > 1e100
+
+
+def test_a_joint_of_pruned_variables_is_refused_at_its_full_size():
+    model = grid(16)
+    model.add_factors(np.arange(40)[:, None], [1, 0])
+    with pytest.raises(mrf.IntractableError, match="the joint table"):
+        mrf.infer(model).marginal(*range(40))
+
+
+def test_a_joint_within_a_factor_of_more_axes_than_numpy_has(tmp_path):
+    scope = " ".join(map(str, range(72)))
+    (tmp_path / "m.uai").write_text(f"MARKOV 72 {'1 ' * 70} 2 2 1 72 {scope} 4 1 2 3 4")
+    joint = mrf.infer(mrf.io.read_model(tmp_path / "m.uai")).marginal(71, 3, 70)
+    assert_allclose(joint, [[[0.1, 0.3]], [[0.2, 0.4]]])
+
+
+def test_scoring_many_rows_can_be_interrupted():
+    model = mrf.FactorGraph([2])
+    model.add_factors(np.zeros((10**5, 1), int), [1, 2])
+    threading.Timer(0.1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.log_score(np.zeros((10**7, 1), int))  # would take an hour
