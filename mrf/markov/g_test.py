@@ -35,6 +35,7 @@ class Evidence(NamedTuple):
     p_value: float
     sparse_cells: int
     sparse_share: float
+    rare_share: float
 
 
 class _Cells(NamedTuple):
@@ -94,7 +95,9 @@ def g_test(
     if sparse.size:
         tail = _tail_bound(cells, ~is_dense)
         p_value = min(1.0, p_value / (1 - _SPARSE_LEVEL), tail / _SPARSE_LEVEL)
-    return Evidence(statistic, freedom, p_value, sparse.size, float(sparse.sum() / totals.sum()))
+    rare = totals[~is_dense & (cells.expected() < LEAST_EXPECTED)] if sparse.size else sparse
+    shares = (float(part.sum() / totals.sum()) for part in (sparse, rare))
+    return Evidence(statistic, freedom, p_value, sparse.size, *shares)
 
 
 def combine(columns: Sequence[Column], rows: int) -> Column:

@@ -21,7 +21,7 @@ from mrf.markov.structure import Split, members
 from mrf.markov.verdicts import Independence, Verdict, Witness, event, told_apart
 from mrf.model.factor import Factor, align, log_sum
 from mrf.model.factor_graph import FactorGraph
-from mrf.model.variables import States, as_scope
+from mrf.model.variables import States, as_axes
 
 Distribution = Factor | FactorGraph | ArrayLike
 Names = Sequence[Any] | Mapping[Any, States] | None
@@ -59,10 +59,10 @@ class Joint:
         peak = float(logs.max())
         if peak == -np.inf:
             raise ZeroProbabilityError("the distribution is zero everywhere")
-        joint = Joint(states, np.asarray(logs - peak), 0.0)
-        if tolerance is None:
-            tolerance = _rounding(p, logs.size, abs(peak) + joint.depth)
-        return replace(joint, tolerance=float(tolerance))
+        joint = Joint(states, np.asarray(logs - peak, order="C"), 0.0)
+        noise = _arithmetic_error(logs.size, abs(peak) + joint.depth)
+        tolerance = max(TOLERANCE, _storage_error(p)) if tolerance is None else float(tolerance)
+        return replace(joint, tolerance=max(tolerance, noise))
 
     @property
     def names(self) -> tuple[Any, ...]:
@@ -159,7 +159,7 @@ def _as_factor(p: ArrayLike, variables: Names) -> Factor:
     except ValueError as error:
         raise ModelError(f"the distribution is not an array of numbers: {error}") from None
     check_cells(shape)
-    names = range(len(shape)) if variables is None else as_scope(variables)
+    names = range(len(shape)) if variables is None else as_axes(variables)
     return Factor(names, p, states=variables if isinstance(variables, Mapping) else None)
 
 
@@ -179,10 +179,13 @@ def _enumerate(model: FactorGraph) -> Floats:
     return np.asarray(logs)
 
 
-def _rounding(p: Distribution, cells: int, largest_log: float) -> float:
-    """The deviation that rounding can explain: in the input, in long sums, and in large logs."""
-    dtype = getattr(p, "dtype", None)
-    is_float = isinstance(dtype, np.dtype) and dtype.kind == "f"
-    stored = min(64 * float(np.finfo(dtype).eps), 0.01) if is_float else 0.0
+def _storage_error(p: Distribution) -> float:
+    """The deviation that an array's own precision can explain."""
+    dtype: np.dtype[Any] = np.asarray(p).dtype if hasattr(p, "dtype") else np.dtype(float)
+    return min(64 * float(np.finfo(dtype).eps), 0.01) if dtype.kind == "f" else 0.0
+
+
+def _arithmetic_error(cells: int, largest_log: float) -> float:
+    """The deviation that long sums and large logs can cause here, even if `p` is exact."""
     epsilon = sys.float_info.epsilon
-    return max(TOLERANCE, stored, cells * epsilon, min(64 * epsilon * largest_log, 1e-6))
+    return max(cells * epsilon, min(64 * epsilon * (1 + largest_log), 1e-6))

@@ -74,7 +74,8 @@ def check(
         The axes of an array.
     tolerance : float, optional
         The largest relative deviation that counts as none. By default it is 1e-9, or more where
-        the rounding of `p` calls for it, as in float32.
+        the rounding of `p` calls for it, as in float32. It is never below the error of this
+        function's own arithmetic, so 0 asks for as exact a test as floats allow.
 
     Raises
     ------

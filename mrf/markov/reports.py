@@ -73,7 +73,10 @@ class GTest:
     p_value, adjusted_p_value
         Before and after Holm's correction for the other tests.
     sparse_cells, sparse_share
-        How many observed cells were too sparse for G, and their share of the observations.
+        How many observed cells were left out of G, and their share of the observations. A cell
+        with an expected count below 5 takes its whole row or column out with it.
+    rare_share
+        The share of the observations in those small cells themselves.
     outcome : str
         "fails" if it is rejected, else "too little data" if too much is sparse, else "holds".
     """
@@ -85,6 +88,7 @@ class GTest:
     adjusted_p_value: float
     sparse_cells: int
     sparse_share: float
+    rare_share: float
     outcome: Outcome
 
 

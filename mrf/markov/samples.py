@@ -17,12 +17,12 @@ from mrf.markov.joint import Names
 from mrf.markov.reports import GTest, Outcome, SampleReport
 from mrf.markov.structure import Graph, Split, Structure, members
 from mrf.markov.verdicts import Independence
-from mrf.model.variables import as_scope, brief
+from mrf.model.variables import as_axes, brief
 from mrf.progress import progress_bar
 
 MOST_NODES = 500
 MOST_NODES_FOR_GLOBAL = 12
-MOST_SPARSE = 0.2  # of the observations, in a test that is trusted
+MOST_SPARSE, MOST_RARE = 0.5, 0.2  # of the observations, in a test that is trusted
 
 Triple = tuple[int, int, int]  # the masks of A, B and the given variables
 
@@ -138,7 +138,8 @@ def _holm(p_values: Floats) -> Floats:
 
 
 def _judge(statement: Independence, evidence: Evidence, adjusted: float, alpha: float) -> GTest:
-    unrejected: Outcome = "too little data" if evidence.sparse_share > MOST_SPARSE else "holds"
+    is_trusted = evidence.sparse_share <= MOST_SPARSE and evidence.rare_share <= MOST_RARE
+    unrejected: Outcome = "holds" if is_trusted else "too little data"
     outcome: Outcome = "fails" if adjusted <= alpha else unrejected
     return GTest(statement, adjusted_p_value=adjusted, outcome=outcome, **evidence._asdict())
 
@@ -153,7 +154,7 @@ def _columns(data: Any, variables: Names) -> dict[Any, Any]:
         rows = data if isinstance(data, np.ndarray) else np.array(data, object)
         if rows.ndim != 2:
             raise ModelError(f"expected rows of equal length, not an array of shape {rows.shape}")
-        names = list(range(rows.shape[1]) if variables is None else as_scope(variables))
+        names = list(range(rows.shape[1]) if variables is None else as_axes(variables))
         columns = list(rows.T)
     if not len(set(names)) == len(names) == len(columns):
         raise ModelError(f"expected {len(columns)} different names, not {brief(names)}")

@@ -12,7 +12,7 @@ from mrf.display import Display, Displayable
 from mrf.engine.factors import FREE, Floats
 from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
 from mrf.model.potentials import to_logs
-from mrf.model.variables import Assignment, States, Variables, as_scope, brief
+from mrf.model.variables import Assignment, States, Variables, as_axes, brief
 
 LARGEST_TABLE = 2**28  # entries: 2 GiB
 
@@ -46,7 +46,7 @@ class Factor(Displayable):
         energy: ArrayLike | None = None,
         states: Mapping[Any, States] | None = None,
     ) -> None:
-        names = as_scope(scope)
+        names = as_axes(scope)
         self._logs = to_logs(table, log, energy, lambda: f"factor on {names!r}")
         if self._logs.ndim != len(names):
             raise ModelError(

@@ -15,7 +15,7 @@ from mrf.engine.factors import FREE, Factors, Floats, Ints, TableKind
 from mrf.errors import ModelError
 from mrf.model.factor import Factor, check_labels, check_shape
 from mrf.model.potentials import Structured, to_logs
-from mrf.model.variables import Assignment, States, Variables, as_scope, brief
+from mrf.model.variables import Assignment, States, Variables, as_axes, brief
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -118,7 +118,7 @@ class FactorGraph(Displayable):
             for name, labels in scope.states.items():
                 check_labels(name, self.states(name), labels)
             log, scope = scope.log_table, scope.scope
-        names = as_scope(scope)
+        names = as_axes(scope)
         if isinstance(table, Structured):
             self.add_factors([names], table, log=log, energy=energy)
             return
@@ -223,7 +223,7 @@ class FactorGraph(Displayable):
     def _scope_rows(self, scopes: Iterable[Iterable[Any]]) -> Ints:
         if isinstance(scopes, np.ndarray) and scopes.ndim == 2:
             return self._variables.indices(scopes.reshape(-1)).reshape(scopes.shape)
-        rows = [as_scope(scope) for scope in scopes]
+        rows = [as_axes(scope) for scope in scopes]
         arity = len(rows[0]) if rows else 0
         if len(set(map(len, rows))) > 1:
             other = next(row for row in rows if len(row) != arity)

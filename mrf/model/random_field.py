@@ -66,7 +66,7 @@ class MarkovRandomField(FactorGraph):
             self._add_clique(clique)
         for clique, table in (potentials or {}).items():
             if isinstance(table, Factor):
-                self.add_factor(table.transpose(*self._key_scope(clique)))
+                self.add_factor(table.transpose(*as_scope(self._key_scope(clique))))
             else:
                 self.add_factor(self._key_scope(clique), table)
         for clique, logs in (log_potentials or {}).items():
@@ -116,11 +116,11 @@ class MarkovRandomField(FactorGraph):
         self._cliques_of.append([])
         self._add_clique([len(self._variables) - 1])
 
-    def _key_scope(self, key: Any) -> tuple[Any, ...]:
+    def _key_scope(self, key: Any) -> Any:
         """A key of `potentials` is a clique, or a node, whose name may itself be a tuple."""
         names = as_scope(key)
         is_node = key in self._variables and not all(name in self._variables for name in names)
-        return (key,) if is_node else names
+        return (key,) if is_node else key
 
     def _find_cliques(self) -> list[list[int]]:
         most_cliques = len(self._graph) + self._graph.number_of_edges() + MOST_EXTRA_CLIQUES

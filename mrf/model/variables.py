@@ -17,6 +17,7 @@ from mrf.errors import ModelError
 States = int | np.integer[Any] | Iterable[Hashable]  # a count k means the labels 0..k-1
 Assignment = Mapping[Any, Any]  # variable name -> state label
 MOST_STATES = 2**31 - 1
+_NO_COUNTS: Ints = np.empty(0, np.int32)
 
 
 class Variables:
@@ -27,7 +28,7 @@ class Variables:
         self._indices: dict[Hashable, int] | None = {}  # None when the names are 0..n-1
         self._labels: dict[int, dict[Hashable, int]] = {}  # only for labels other than 0..k-1
         self._names: Sequence[Any] | None = None
-        self._cardinalities: Ints | None = None
+        self._cardinalities = self._room = _NO_COUNTS
         if isinstance(states, Mapping):
             for name, its_states in states.items():
                 self.add(name, its_states)
@@ -71,7 +72,7 @@ class Variables:
         if self._indices is not None:
             self._indices[name] = index
         self._counts.append(count)
-        self._names = self._cardinalities = None
+        self._names = None
 
     @property
     def names(self) -> Sequence[Any]:
@@ -81,8 +82,14 @@ class Variables:
 
     @property
     def cardinalities(self) -> Ints:
-        if self._cardinalities is None:
-            self._cardinalities = np.frombuffer(self._counts.tobytes(), np.int32)
+        """A read-only view of an array with room to grow, so that adding variables stays linear."""
+        known, count, room = len(self._cardinalities), len(self._counts), self._room
+        if known < count:
+            if len(room) < count:
+                known, room = 0, np.empty(max(count, 2 * known), np.int32)
+            room[known:count] = memoryview(self._counts)[known:]
+            self._room, self._cardinalities = room, room[:count]
+            self._cardinalities.flags.writeable = False
         return self._cardinalities
 
     @property
@@ -196,6 +203,15 @@ def as_scope(names: Iterable[Any]) -> tuple[Any, ...]:
     if isinstance(names, str | bytes) or not isinstance(names, Iterable):
         return (names,)
     return tuple(names.tolist() if isinstance(names, np.ndarray) else names)
+
+
+def as_axes(names: Iterable[Any]) -> tuple[Any, ...]:
+    """As `as_scope`, for names whose order says which axis of a table belongs to each."""
+    if isinstance(names, tuple):
+        return names
+    if isinstance(names, set | frozenset) and len(names) > 1:
+        raise ModelError(f"the set {brief(names)} gives a table's axes no order; use a tuple")
+    return as_scope(names)
 
 
 def brief(values: Any) -> str:

@@ -356,3 +356,28 @@ def test_tiny_tables(p):
 def test_bad_input_is_named(p, graph, options, message):
     with pytest.raises(mrf.MRFError, match=message):
         markov.check(p, graph, **options)
+
+
+def test_a_model_whose_scopes_run_backwards():
+    model = mrf.FactorGraph([2, 3, 2])
+    model.add_factor((2, 1, 0), np.einsum("ab,bc->cba", [[1, 2, 3], [5, 1, 2]], [[1, 4]] * 3))
+    assert markov.check(model, nx.path_graph(3))
+    assert list(markov.minimal_graph(model).edges) == [(0, 1)]
+
+
+@pytest.mark.parametrize("last", [3, 0])
+def test_no_tolerance_still_allows_for_the_arithmetic(last):
+    p = np.einsum("ab,bc->abc", [[1, 2], [3, 7]], [[5, 11], [13, last]]).astype(float)
+    assert markov.check(p, nx.path_graph(3), tolerance=0)
+    p[0, 0, 0] *= 1 + 1e-11
+    assert not markov.check(p, nx.path_graph(3), tolerance=0)
+
+
+def test_a_tensor_has_the_tolerance_of_its_precision():
+    class Tensor:
+        dtype = "not NumPy's"
+
+        def __array__(self, dtype=None, copy=None):
+            return np.outer([0.1, 0.7, 0.2], [0.3, 0.61, 0.09]).astype(np.float32)
+
+    assert markov.independent(Tensor(), [0], [1])

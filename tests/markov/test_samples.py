@@ -119,3 +119,9 @@ def test_more_variables_than_bits():
 def test_bad_input_is_named(data, options, message):
     with pytest.raises(mrf.ModelError, match=message):
         markov.check_samples(data, [(0, 1)], **options)
+
+
+def test_a_few_rare_cells_do_not_spoil_ample_data():
+    report = check_counts(np.outer([19, 1], [200, 200, 200, 3, 3] + [4] * 60), nx.empty_graph(2))
+    assert report.tests[0].sparse_share > 0.2 > report.tests[0].rare_share
+    assert report.outcome == "holds"

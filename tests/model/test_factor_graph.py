@@ -149,3 +149,29 @@ def test_grids_and_graphs_give_the_same_model():
     assert nx.utils.graphs_equal(by_array.to_networkx(), graph)
     for model in (by_array, by_name):
         assert_allclose(mrf.infer(model).marginals, mrf.infer(by_grid).marginals)
+
+
+def test_a_set_cannot_order_a_tables_axes():
+    model, table = mrf.FactorGraph({"a": 2, "b": 2}), [[1, 2], [3, 4]]
+    for build in (
+        lambda: model.add_factor({"a", "b"}, table),
+        lambda: model.add_factors([frozenset("ab")], table),
+        lambda: mrf.Factor({"a", "b"}, table),
+        lambda: mrf.MarkovRandomField(nx.path_graph("ab"), potentials={frozenset("ab"): table}),
+        lambda: mrf.markov.check(table, [("a", "b")], variables={"a", "b"}),
+        lambda: mrf.markov.check_samples(table, [("a", "b")], variables={"a", "b"}),
+    ):
+        with pytest.raises(mrf.ModelError, match="no order; use a tuple"):
+            build()
+
+
+def test_growing_a_variable_at_a_time_takes_linear_memory():
+    model, early = mrf.FactorGraph([2]), []
+    for index in range(1, 2000):
+        model.add_variable(index, 2 + index % 2)
+        model.add_factor((index - 1, index), mrf.Potts(1.0))
+        early.append(model.cardinalities)
+    assert sum({id(counts.base): counts.base.size for counts in early}.values()) < 4 * 2000
+    assert early[2].tolist() == [2, 3, 2, 3]
+    assert model.cardinalities.tolist() == [2, 3] * 1000
+    assert not model.cardinalities.flags.writeable
