@@ -31,7 +31,7 @@ class Observations:
 
 def read_observations(
     path: StrPath,
-    graph: StrPath,
+    graph: StrPath | None,
     *,
     weight_column: str | None = None,
     weight_names: Sequence[str] = ("probability", "count"),
@@ -42,10 +42,14 @@ def read_observations(
     """Read a table in which each column is a node of the graph, is `given`, or holds weights.
 
     Without `weight_column`, the weights are the column outside the graph that has one of the
-    `weight_names`, if there is one. The last two arguments are those of `Table.states`.
+    `weight_names`, if there is one. Without a `graph`, every other column is an isolated node.
+    The last two arguments are those of `Table.states`.
     """
     table = Table(path)
-    network = read_graph(graph, table.names)
+    if graph is None:
+        network = _edgeless(table, weight_column, weight_names)
+    else:
+        network = read_graph(graph, table.names)
     variables = {*network, *map(table.column, given)}
     others = [name for name in table.names if name not in variables]
     if weight_column is None:
@@ -66,3 +70,16 @@ def read_observations(
     labels = {name: its_labels for name, (its_labels, _) in columns.items()}
     states = np.stack([its_states for _, its_states in columns.values()]).T
     return Observations(table, network, labels, states, weight_column)
+
+
+def _edgeless(
+    table: Table, weight_column: str | None, weight_names: Sequence[str]
+) -> nx.Graph[str]:
+    import networkx as nx
+
+    named = (name for name in table.names if name.casefold() in weight_names)
+    weights = next(named, None) if weight_column is None else table.column(weight_column)
+    if table.names == [weights]:
+        raise table.error(None, f"it has no column but the weights, {weights!r}")
+    graph: nx.Graph[str] = nx.empty_graph([name for name in table.names if name != weights])
+    return graph
