@@ -6,13 +6,14 @@ bytes are laid end to end and looked up in groups, so no Python string is made.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_GET_ITEM
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from mrf.engine.buffers cimport doubles, longs
+from mrf.engine.buffers cimport address, doubles, longs, prefetch
 from mrf.engine.scorer cimport drop_absent
-from mrf.engine.string_table cimport StringTable, TextBuffer, utf8
+from mrf.engine.string_table cimport StringTable, TextBuffer
 
 from collections.abc import Mapping
 
@@ -26,6 +27,11 @@ cdef extern from "Python.h":
     void* PyUnicode_DATA(object text)
     Py_ssize_t PyUnicode_GET_LENGTH(object text)
 
+    ctypedef struct PyDictObject:
+        void* ma_keys
+
+include "item_buffers.pxi"
+
 cdef enum:
     DEEPEST = 32  # levels of dicts in dicts
     GROUP = 256  # names that wait to be looked up together
@@ -33,7 +39,7 @@ cdef enum:
 
 cdef double LARGEST_VALUE = 1e30  # so that no score or gradient overflows
 cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
-cdef object ndarray = np.ndarray, frombuffer = np.frombuffer, new_tuple = tuple.__new__
+cdef object ndarray = np.ndarray, empty = np.empty, new_tuple = tuple.__new__
 
 cdef str BARE_STRING = (
     "a bare string has no features. Give each token as a dict or a list of attribute names, or "
@@ -62,8 +68,8 @@ cdef class ItemEncoder:
     def encode(self, sequences):
         """The corpus of some sequences, which are read once and not kept."""
         cdef TextBuffer starts = new_offsets(64)
-        self.token_starts, self.name_starts = new_offsets(512), new_offsets(4096)
-        self.names, self.ids, self.values = new_buffer(8192), new_buffer(2048), None
+        self.token_starts, self.name_starts = new_offsets(512), new_offsets(1000)
+        self.names, self.ids, self.values = new_buffer(1000), new_buffer(1000), None
         for sequence in sequences:
             self.token, self.key = -1, None
             self.add_sequence(sequence)
@@ -77,12 +83,12 @@ cdef class ItemEncoder:
                 <int32_t*>self.ids.text, NULL if self.values is None else <double*>self.values.text,
             )
         states = (
-            frombuffer(self.token_starts.text[:self.token_starts.size], INT64),
-            frombuffer(self.ids.text[:4 * count], INT32),
-            None if self.values is None else frombuffer(self.values.text[:8 * count], FLOAT64),
+            to_array(self.token_starts, self.token_starts.size // 8, INT64, 8),
+            to_array(self.ids, count, INT32, 4),
+            None if self.values is None else to_array(self.values, count, FLOAT64, 8),
         )
         self.token_starts = self.ids = self.values = None
-        offsets = frombuffer(starts.text[:starts.size], INT64)
+        offsets = to_array(starts, starts.size // 8, INT64, 8)
         return new_tuple(Corpus, (offsets, new_tuple(Attributes, states), None))
 
     cdef int fail(self, cause) except -1:
@@ -100,6 +106,8 @@ cdef class ItemEncoder:
             sequence = self.as_items(sequence)
         for item in sequence:
             self.token, self.key = self.token + 1, None
+            if type(sequence) is list:
+                fetch_ahead(<list>sequence, self.token)
             if type(item) is dict:
                 for key, value in (<dict>item).items():
                     self.key = key
@@ -295,14 +303,11 @@ cdef class ItemEncoder:
         return 0
 
     cdef int write_other(self, text) except -1:
-        cdef Py_ssize_t size
-        cdef list keep = []
-        if isinstance(text, bytes):
+        if not isinstance(text, str):
+            if not isinstance(text, bytes):
+                self.fail(f"a key or a listed name must be a string, not {text!r:.60}")
             text = text.decode("utf-8", "surrogateescape")
-        elif not isinstance(text, str):
-            self.fail(f"a key or a listed name must be a string, not {text!r:.60}")
-        cdef const char* data = utf8(<str>text, &size, keep)
-        return self.names.append(data, size)
+        return write_utf8(self.names, <str>text)
 
     cdef inline int add_name(self, double value) except -1:
         """End the name, and give it a place whose id `look_up` fills in."""
@@ -312,7 +317,7 @@ cdef class ItemEncoder:
 
     cdef inline int32_t* append(self, double value) except NULL:
         if value != 1 and self.values is None:
-            self.values = new_buffer(4096)
+            self.values = new_buffer(1000)
             for _ in range(self.ids.size // 4):
                 (<double*>claim(self.values, 8))[0] = 1
         if self.values is not None:
@@ -329,40 +334,14 @@ cdef class ItemEncoder:
         return 0
 
 
-cdef inline char* claim(TextBuffer buffer, int64_t size) except NULL:
-    """Room for `size` more bytes. It may move those before them."""
-    if buffer.size + size > buffer.room:
-        buffer.reserve(size)
-    buffer.size += size
-    return tail(buffer, size)
-
-
-cdef inline char* tail(TextBuffer buffer, int64_t size) noexcept:
-    return buffer.text + buffer.size - size
-
-
-cdef inline int append_offset(TextBuffer buffer, int64_t offset) except -1:
-    (<int64_t*>claim(buffer, 8))[0] = offset
-    return 0
-
-
-cdef TextBuffer new_buffer(int64_t room):
-    cdef TextBuffer buffer = TextBuffer.__new__(TextBuffer)
-    buffer.reserve(room)
-    return buffer
-
-
-cdef TextBuffer new_offsets(int64_t room):
-    cdef TextBuffer buffer = new_buffer(room)
-    append_offset(buffer, 0)
-    return buffer
-
-
-cdef int write_number(TextBuffer name, int64_t number) except -1:
-    if number >= 10:
-        write_number(name, number // 10)
-    claim(name, 1)[0] = ord("0") + number % 10
-    return 0
+cdef inline void fetch_ahead(list items, int64_t token) noexcept:
+    """Start loading the next dicts: waiting for memory is much of the time spent on them."""
+    cdef int64_t line
+    if token + 4 < len(items):
+        prefetch(PyList_GET_ITEM(items, token + 4))
+    if token + 2 < len(items) and type(<object>PyList_GET_ITEM(items, token + 2)) is dict:
+        for line in range(6):
+            prefetch(<char*>(<PyDictObject*>PyList_GET_ITEM(items, token + 2)).ma_keys + 64 * line)
 
 
 cdef bint is_numeric(array) except -1:

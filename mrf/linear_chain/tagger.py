@@ -105,14 +105,16 @@ class Tagger:
     def _predict(
         self, corpus: Corpus, states: Ints | None, marginals: Floats | None, n_jobs: int | None
     ) -> None:
-        def task(first: int, last: int) -> int:
-            return Scorer(self.features, corpus).predict(
-                self.weights, first, last, states, marginals
+        if len(corpus.starts) == 2:  # a server's usual call, in which each microsecond shows
+            impossible = Scorer(self.features, corpus).predict(
+                self.weights, 0, 1, states, marginals
             )
-
-        if corpus.sequence_count == 1:
-            impossible = task(0, 1)
         else:
+
+            def task(first: int, last: int) -> int:
+                scorer = Scorer(self.features, corpus)
+                return scorer.predict(self.weights, first, last, states, marginals)
+
             impossible = max(map_sequences(task, corpus.starts, len(self.labels), n_jobs))
         if impossible >= 0:
             length = corpus.starts[impossible + 1] - corpus.starts[impossible]

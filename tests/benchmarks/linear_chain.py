@@ -70,10 +70,6 @@ def chunks_l1():
     compare(chunking, {"c1": 0.1, "c2": 0.1, "max_iterations": 100}, jobs=(2, 1))
 
 
-def chunks_l1_converged():
-    compare(chunking, {"c1": 0.1, "c2": 0.1}, jobs=(2, 1))
-
-
 def chinese():
     compare(segmentation, {})
 
@@ -128,5 +124,5 @@ def scaling():
 
 
 if __name__ == "__main__":
-    parts = chunks_l2, chunks_l1, chunks_l1_converged, chinese, french, french_morphology
+    parts = chunks_l2, chunks_l1, chinese, french, french_morphology
     run_parts(*parts, online, prediction, scaling)
