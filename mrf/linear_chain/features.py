@@ -122,7 +122,8 @@ def step_scales(features: Features, counts: Counts) -> NDArray[np.float32]:
     is_kept = np.append(keys, -1)[places] == counts.states
     of_states[places[is_kept]] = counts.state_sizes[is_kept]
     of_transitions[:] = counts.transition_sizes.take(features.transitions)
-    return np.power(1 + sizes.clip(max=1e30) / 20, -0.175, dtype=np.float32)
+    np.power(1 + sizes.clip(max=1e30) / 20, -0.175, out=sizes)
+    return sizes.astype(np.float32)
 
 
 def _require_size(count: int) -> None:
