@@ -17,6 +17,7 @@ cdef class Learner(Scorer):
     """Starts from a copy of `weights`. A subclass gives the rule."""
 
     cdef object vector
+    cdef dict learned  # by name, the arrays that updates change
     cdef double* current
     cdef int64_t size
     cdef double factor  # the true weights are this times `current`
@@ -26,6 +27,7 @@ cdef class Learner(Scorer):
         Scorer.__init__(self, features, corpus, targets)
         self.vector = np.array(weights, np.float64)
         self.current, self.size, self.factor = doubles(self.vector), len(weights), 1
+        self.learned = {"vector": self.vector}
 
     def epoch(self, order):
         """Update on each of some sequences, none empty. Returns the sum of their losses."""
@@ -46,6 +48,16 @@ cdef class Learner(Scorer):
         """The weights that training has reached."""
         return self.vector * self.factor
 
+    def state(self):
+        """A copy of all that `restore` needs to go on from here, as arrays."""
+        state = {name: array.copy() for name, array in self.learned.items()}
+        return state | {"factor": np.array(self.factor), "visits": np.array(self.visits)}
+
+    def restore(self, state):
+        for name, array in self.learned.items():
+            array[:] = state[name]
+        self.factor, self.visits = state["factor"], state["visits"]
+
     cdef int update(self, double* loss) except -1 nogil:
         return 0
 
@@ -59,6 +71,13 @@ cdef class GradientDescent(Learner):
     def __init__(self, features, corpus, targets, weights, rate, decay):
         Learner.__init__(self, features, corpus, targets, weights)
         self.rate, self.decay = rate, decay
+
+    def state(self):
+        return Learner.state(self) | {"rate": np.array(self.rate)}
+
+    def restore(self, state):
+        Learner.restore(self, state)
+        self.rate = state["rate"]
 
     cdef int update(self, double* loss) except -1 nogil:
         cdef double eta = self.rate / (1 + self.rate * self.decay * self.visits)
@@ -106,6 +125,8 @@ cdef class MistakeDriven(Learner):
         Learner.__init__(self, features, corpus, targets, weights)
         self.lags = np.zeros(self.size) if averaging else None
         self.lag = doubles(self.lags)
+        if averaging:
+            self.learned["lags"] = self.lags
         by_pair = np.full(self.labels * self.labels, -1, np.int64)
         by_pair[features.transitions] = len(features.labels) + np.arange(len(features.transitions))
         paths = np.zeros((2, np.diff(corpus.starts).max()), np.int32)
@@ -237,7 +258,7 @@ cdef class Arow(MistakeDriven):
     def __init__(self, features, corpus, targets, weights, variance, gamma):
         MistakeDriven.__init__(self, features, corpus, targets, weights, False)
         variances = np.full(self.size, variance, np.float64)
-        self.arrays.append(variances)
+        self.learned["variances"] = variances
         self.variances, self.gamma = doubles(variances), gamma
 
     cdef double correct(self, Mistake mistake) noexcept nogil:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -14,19 +17,22 @@ from numpy.typing import ArrayLike
 from mrf.engine.corpus import Corpus
 from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning, ModelError
+from mrf.files import StrPath
 from mrf.inference.query import Seed
 from mrf.learning.optimiser import Result, check_integer
 from mrf.linear_chain.answers import label_lists, marginal_dicts
+from mrf.linear_chain.bags import is_bag, map_bag
 from mrf.linear_chain.chain import Chain, ChainBatch
+from mrf.linear_chain.checkpoint import Checkpoint, Journal
 from mrf.linear_chain.constraints import Constraints
-from mrf.linear_chain.drafts import draft_model, encode_training
+from mrf.linear_chain.drafts import TrainingSet, draft_model, encode_training
 from mrf.linear_chain.encoding import checked_sequences
 from mrf.linear_chain.labels import encode_labelled, token_accuracies
 from mrf.linear_chain.monitor import HeldOut, Monitor, TrainingLog
 from mrf.linear_chain.options import Options, resolve_options
 from mrf.linear_chain.tagger import Tagger
 from mrf.linear_chain.template import Template
-from mrf.linear_chain.training import Problem, train
+from mrf.linear_chain.training import train
 from mrf.model.variables import brief
 
 _BATCH = 1024  # sequences that are encoded and answered together
@@ -123,10 +129,13 @@ class CRF:
     def fit(
         self,
         X: Iterable[Any],
-        y: Iterable[Any],
+        y: Iterable[Any] | None = None,
         X_dev: Iterable[Any] | None = None,
         y_dev: Iterable[Any] | None = None,
         sample_weight: ArrayLike | None = None,
+        *,
+        client: Any = None,
+        checkpoint: StrPath | Checkpoint | None = None,
     ) -> Self:
         """Train on sequences and their labels. If it fails, the earlier model stays.
 
@@ -137,6 +146,11 @@ class CRF:
         X_dev, y_dev : optional
             Held-out data, whose accuracy is logged and drives `early_stopping`.
         sample_weight : a number for each sequence, optional
+        client : dask.distributed.Client, optional
+            Train on its workers. X and y may then be bags, which the workers read and keep, or X
+            alone a bag of (x, y) pairs.
+        checkpoint : path or Checkpoint, optional
+            A file that keeps the state of the fit. If it exists, the fit goes on from it.
         """
         options = resolve_options(self.get_params())
         if (X_dev is None) != (y_dev is None):
@@ -146,17 +160,44 @@ class CRF:
             if X_dev is None:
                 raise ModelError("early_stopping needs held-out data: fit(X, y, X_dev, y_dev)")
         workers, rng = Workers(self.n_jobs), np.random.default_rng(self.random_state)
+        if not isinstance(checkpoint, Checkpoint | None):
+            checkpoint = Checkpoint(checkpoint)
         old = self.model_ if self.warm_start else None
-        data = encode_training(X, y, sample_weight, self.template, old)
-        data = data.without_rare(0 if self.template is None else self.template.min_count, old)
-        draft = draft_model(data, options, self.constraints, self.template, old)
-        held_out = None if X_dev is None or y_dev is None else self._held_out(draft, X_dev, y_dev)
-        problem = Problem(draft.features, data.corpus, data.targets, draft.weights)
-        watching = options["max_iterations"], self.verbose, held_out, self.early_stopping
-        with workers, Monitor(draft.features.size, *watching) as monitor:
-            result = train(problem, options, monitor, workers, rng)
-        self._adopt(draft, result, monitor, options)
+        with workers, self._encoded(X, y, sample_weight, old, client, options) as data:
+            draft = draft_model(data, options, self.constraints, self.template, old)
+            held_out = (
+                None
+                if X_dev is None or y_dev is None
+                else self._held_out(draft.model, X_dev, y_dev)
+            )
+            watching = options["max_iterations"], self.verbose, held_out, self.early_stopping
+            with (
+                Monitor(draft.model.features.size, *watching) as monitor,
+                Journal(monitor, options, checkpoint) as journal,
+            ):
+                result = train(data, draft, options, journal, workers, rng)
+        self._adopt(draft.model, result, monitor, options)
         return self
+
+    @contextmanager
+    def _encoded(
+        self, X: Any, y: Any, weights: Any, old: Tagger | None, client: Any, options: Options
+    ) -> Iterator[TrainingSet]:
+        if y is None and (client is None or not is_bag(X)):
+            raise ModelError("y is needed, unless X is a bag of (x, y) pairs and there is a client")
+        if client is None:
+            yield encode_training(X, y, weights, self.template, old)
+            return
+        if options["algorithm"] != "lbfgs":
+            raise ModelError(
+                f"{options['algorithm']} learns from one sequence at a time, so it cannot use a "
+                'cluster; use algorithm="lbfgs", or no client'
+            )
+        from mrf.linear_chain.cluster import Cluster  # Dask is optional
+        from mrf.linear_chain.distributed import encode_on
+
+        with Cluster(client) as cluster:
+            yield encode_on(cluster, X, y, weights, self.template, old)
 
     def _held_out(self, draft: Tagger, X: Iterable[Any], y: Iterable[Any]) -> HeldOut:
         try:
@@ -181,7 +222,9 @@ class CRF:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def predict(self, X: Iterable[Any]) -> list[list[Any]]:
-        """The most probable labels of each sequence."""
+        """The most probable labels of each sequence. For a Dask bag, a lazy bag of them."""
+        if is_bag(X):
+            return map_bag(self._for_tasks().predict, X)
         return [path for corpus in self._batches(X) for path in self._decode(corpus)]
 
     def predict_single(self, xseq: Any) -> list[Any]:
@@ -190,6 +233,8 @@ class CRF:
 
     def predict_marginals(self, X: Iterable[Any]) -> list[list[dict[Any, float]]]:
         """For each token of each sequence, {label: probability}."""
+        if is_bag(X):
+            return map_bag(self._for_tasks().predict_marginals, X)
         return [tokens for corpus in self._batches(X) for tokens in self._marginals(corpus)]
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
@@ -198,6 +243,8 @@ class CRF:
 
     def predict_top_k(self, X: Iterable[Any], k: int) -> list[list[Path]]:
         """The k most probable paths of each sequence, best first."""
+        if is_bag(X):
+            return map_bag(partial(self._for_tasks().predict_top_k, k=k), X)
         labels = self.fitted_model().labels
         return [
             [
@@ -241,6 +288,11 @@ class CRF:
         if self.model_ is None:
             raise ModelError("this CRF is not fitted yet; call fit, or mrf.io.read_crf")
         return self.model_
+
+    def _for_tasks(self) -> Self:
+        """A copy that a later fit leaves alone. Dask already runs a task on each thread."""
+        self.fitted_model()
+        return copy(self).set_params(n_jobs=1)
 
     def _encode(self, xseq: Any) -> Corpus:
         return self.fitted_model().encoder().encode((xseq,))

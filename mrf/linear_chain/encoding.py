@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from mrf.engine.corpus import Attributes, Corpus
 from mrf.engine.factors import starts_of
 from mrf.engine.string_table import StringTable
@@ -49,16 +47,6 @@ def new_encoder(
     if not isinstance(template, Template):
         raise ModelError(f"template must be a Template, not {type(template).__name__}")
     return _TemplateEncoder(template, attributes, pair_attributes, grows)
-
-
-def drop_rare(
-    found: Attributes, names: StringTable, min_count: int, known: int
-) -> tuple[Attributes, StringTable]:
-    """Without the attributes seen fewer than `min_count` times. The first `known` all stay."""
-    kept = np.bincount(found.ids, minlength=len(names)) >= min_count
-    kept[:known] = True
-    new_ids = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
-    return found.renumbered(new_ids), names.select(np.flatnonzero(kept))
 
 
 def checked_sequences(name: str, given: Any) -> Iterable[Any]:

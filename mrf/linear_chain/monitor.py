@@ -80,7 +80,20 @@ class Monitor:
         # A tie goes to the later weights: accuracy is often flat before it rises.
         if self.best is None or entry["item_accuracy_float"] >= self.best[1]["item_accuracy_float"]:
             self.best = weights.copy(), entry
-        return bool(entry["num"] - self.best[1]["num"] >= self._patience)
+        return self.is_out_of_patience
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        if self.best is None or self._patience is None:
+            return False
+        return bool(len(self.log.iterations) - self.best[1]["num"] >= self._patience)
+
+    def resume(
+        self, iterations: list[dict[str, Any]], best: tuple[Floats, dict[str, Any]] | None
+    ) -> None:
+        """Go on from what the monitor of an earlier run had seen."""
+        self.log.iterations, self.best = iterations, None if self._patience is None else best
+        self._bar.update(len(iterations))
 
 
 def squared_norm(weights: Floats) -> float:

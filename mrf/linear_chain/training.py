@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +14,9 @@ from mrf.engine.corpus import Corpus, Features, Targets
 from mrf.engine.factors import Floats, Longs
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError
-from mrf.learning.optimiser import Result, minimise
-from mrf.linear_chain.likelihood import Likelihood
+from mrf.learning.optimiser import Objective, Result, State, minimise
+from mrf.linear_chain.checkpoint import Arrays, Journal
+from mrf.linear_chain.drafts import Draft, TrainingData, TrainingSet
 from mrf.linear_chain.monitor import Monitor, squared_norm
 from mrf.linear_chain.options import Options, optimiser_settings
 
@@ -26,51 +29,98 @@ class Problem(NamedTuple):
 
 
 def train(
-    problem: Problem, options: Options, monitor: Monitor, workers: Workers, rng: np.random.Generator
+    data: TrainingSet,
+    draft: Draft,
+    options: Options,
+    journal: Journal,
+    workers: Workers,
+    rng: np.random.Generator,
 ) -> Result:
     """Run the algorithm that `options` names. An epoch counts as an iteration."""
+    features = draft.model.features
+    likelihood = partial(data.likelihood, features, workers)
     if options["algorithm"] == "lbfgs":
-        return minimise(
-            Likelihood(*problem[:3], workers),
-            problem.start,
-            optimiser_settings(options),
-            callback=lambda state: monitor.record(state.weights, state.objective),
-            workers=workers,
-        )
-    order = np.flatnonzero((np.diff(problem.corpus.starts) > 0) & (problem.targets.weights > 0))
-    result = _train_online(problem, options, monitor, order, rng)
+        return _train_lbfgs(likelihood(), draft, options, journal, workers)
+    assert isinstance(data, TrainingData)
+    problem = Problem(features, data.corpus, data.targets, draft.model.weights)
+    result = _train_online(problem, likelihood, options, journal, rng)
     if options["algorithm"] != "l2sgd":
         return result
-    loss, _ = Likelihood(*problem[:3], workers)(result.weights)
+    loss, _ = likelihood()(result.weights)
     return result._replace(objective=loss + options["c2"] * squared_norm(result.weights))
 
 
-def _train_online(
-    problem: Problem, options: Options, monitor: Monitor, order: Longs, rng: np.random.Generator
+def _train_lbfgs(
+    loss: Objective, draft: Draft, options: Options, journal: Journal, workers: Workers
 ) -> Result:
+    saved = journal.resume(lambda: loss, lambda arrays: State(**arrays))
+    if saved is not None and journal.monitor.is_out_of_patience:
+        return Result(saved.weights.copy(), saved.objective, saved.iterations, 0, "callback")
+    # The state is not copied. Until the next call, the optimiser writes only to its history, and
+    # the line search guards against one step there that an interruption left half written.
+    return minimise(
+        loss,
+        draft.model.weights if saved is None else saved,
+        optimiser_settings(options),
+        callback=lambda state: journal.record(state.weights, state.objective, state._asdict),
+        workers=workers,
+        scales=draft.scales,
+    )
+
+
+def _train_online(
+    problem: Problem,
+    likelihood: Callable[[], Objective],
+    options: Options,
+    journal: Journal,
+    rng: np.random.Generator,
+) -> Result:
+    order = np.flatnonzero((np.diff(problem.corpus.starts) > 0) & (problem.targets.weights > 0))
     learner = _learner(problem, options, rng.permutation(order))
-    is_descent, period = options["algorithm"] == "l2sgd", options.get("period", 0)
-    kept, kept_loss, reason = problem.start, math.inf, "max_iterations"
-    losses: list[float] = []
-    while len(losses) < options["max_iterations"] and reason == "max_iterations":
+    is_descent = options["algorithm"] == "l2sgd"
+
+    def restore(arrays: Arrays) -> tuple[Floats, list[float]]:
+        learner.restore(arrays)
+        for _ in arrays["losses"]:
+            rng.permutation(order)  # so that a seed gives the next epochs the same orders
+        return arrays["kept"].reshape(problem.start.shape).copy(), arrays["losses"].tolist()
+
+    def state() -> Arrays:
+        return learner.state() | {"kept": kept, "losses": np.array(losses)}
+
+    kept, losses = journal.resume(likelihood, restore) or (problem.start, [])
+    while not (reason := _reason_to_stop(losses, len(order), options, journal.monitor)):
         loss, weights = learner.epoch(rng.permutation(order)), learner.result()
         loss += options.get("c2", 0) * squared_norm(weights)
         if not math.isfinite(loss):
             raise ModelError(
                 f"{options['algorithm']} overflowed; scale the attributes' values down"
             )
+        if loss < min(losses, default=math.inf) or not is_descent:
+            kept = weights
         losses.append(loss)
-        if loss < kept_loss or not is_descent:
-            kept, kept_loss = weights, loss
-        if monitor.record(weights, loss):
-            reason = "callback"
-        elif is_descent and 0 < period < len(losses):
-            reason = "objective" if losses[-1 - period] - loss < options["delta"] * loss else reason
-        elif not is_descent and loss / len(order) < options["epsilon"]:
-            reason = "objective"
+        journal.record(weights, loss, state)
+    kept_loss = min(losses if is_descent else losses[-1:], default=math.inf)
     if kept_loss == 0:  # the average still moves after an epoch with no mistake, so it went on
         reason = "objective"
     return Result(kept, kept_loss, len(losses), len(losses), reason)
+
+
+def _reason_to_stop(
+    losses: list[float], sequences: int, options: Options, monitor: Monitor
+) -> str | None:
+    if monitor.is_out_of_patience:
+        return "callback"
+    if options["algorithm"] == "l2sgd":
+        period = options["period"]
+        if (
+            0 < period < len(losses)
+            and losses[-1 - period] - losses[-1] < options["delta"] * losses[-1]
+        ):
+            return "objective"
+    elif losses and losses[-1] / sequences < options["epsilon"]:
+        return "objective"
+    return "max_iterations" if len(losses) >= options["max_iterations"] else None
 
 
 def _learner(problem: Problem, options: Options, order: Longs) -> online.Learner:

@@ -133,7 +133,7 @@ def test_warm_start():
 
 def test_early_stopping_keeps_the_best():
     held_out = made_up(4)
-    crf = CRF(c2=0, early_stopping=3, all_possible_states=True).fit(*made_up(3, 15), *held_out)
+    crf = CRF(c2=0, early_stopping=3, all_possible_states=True).fit(*made_up(7, 15), *held_out)
     accuracies = [entry["item_accuracy_float"] for entry in crf.training_log_.iterations]
     assert crf.score(*held_out) == max(accuracies) == accuracies[-4] > max(accuracies[-3:])
     assert not crf.converged_

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ import mrf
 from mrf.cli.corpus_options import check_output, corpus_options
 from mrf.cli.crf_summary import summary_rows
 from mrf.cli.output import print_json, print_table
+from mrf.cli.training_files import TrainingFiles, training_files
 
 if TYPE_CHECKING:
     from mrf.io.corpora.reader import LabelledCorpus
@@ -44,6 +46,8 @@ _SUSPECT_LABELS = 100
 @click.option("--max-iterations", type=int)
 @click.option("--constraints", metavar="BIO|BIOES|BILOU|BMES", help="Forbid ill-formed spans.")
 @click.option("--seed", "random_state", type=click.IntRange(0), default=0, help="For shuffling.")
+@click.option("--checkpoint", metavar="FILE", help="Keep the fit's state here, and resume from it.")
+@click.option("--scheduler", metavar="ADDRESS", help="Train on a Dask cluster, which reads CORPUS.")
 @click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
 @corpus_options
 def command(
@@ -52,6 +56,8 @@ def command(
     template: str | None,
     min_count: int | None,
     dev: str | None,
+    checkpoint: str | None,
+    scheduler: str | None,
     style: str,
     jobs: int | None,
     **options: Any,
@@ -64,28 +70,32 @@ def command(
 
     began = time.perf_counter()
     check_output(output, [*corpora, template, dev])
+    if checkpoint is not None:
+        check_output(checkpoint, [*corpora, template, dev])
+        if os.path.realpath(checkpoint) == os.path.realpath(output):
+            raise click.UsageError("--checkpoint and --output must be different files")
     if options["early_stopping"] is not None and dev is None:
         raise click.UsageError("--early-stopping needs --dev")
     reading = {name: options.pop(name) for name in _READING}
     read: Callable[..., LabelledCorpus] = partial(_read, **reading)
-    corpus = read(corpora[0])
-    for path in corpora[1:]:
-        corpus.extend(read(path, like=corpus))
-    held_out = None if dev is None else read(dev, like=corpus)
-    if reading["label_column"] is None:
-        _check_label_column(corpora[0], corpus)
+    with training_files(corpora, read, scheduler) as files:
+        corpus = files.corpus
+        held_out = None if dev is None else read(dev, like=corpus)
+        if reading["label_column"] is None:
+            _check_label_column(corpora[0], corpus)
 
-    description = describe(corpus)
-    if template is None and corpus.layout.format != "crfsuite":
-        template = "characters" if description["characters"] else "words"
-    chosen = _template(template, corpus, min_count, reading["encoding"])
-    crf = mrf.linear_chain.CRF(template=chosen, n_jobs=jobs, **_settings(template, options))
-    if chosen is None:
-        crf.min_freq = min_count
-    crf.fit(*corpus, *(held_out or ()), sample_weight=corpus.weights)  # type: ignore[misc]
+        description = describe(corpus)
+        if template is None and corpus.layout.format != "crfsuite":
+            template = "characters" if description["characters"] else "words"
+        chosen = _template(template, corpus, min_count, reading["encoding"])
+        crf = mrf.linear_chain.CRF(template=chosen, n_jobs=jobs, **_settings(template, options))
+        if chosen is None:
+            crf.min_freq = min_count
+        X_dev, y_dev = held_out or (None, None)
+        crf.fit(**files.arguments, X_dev=X_dev, y_dev=y_dev, checkpoint=checkpoint)
     crf.metadata_[METADATA_KEY] = description
     mrf.io.write_crf(crf, output)
-    summary = {"model": output, "template": template, **_summary(crf, corpus, held_out)}
+    summary = {"model": output, "template": template, **_summary(crf, files, held_out)}
     _print(summary | {"seconds": round(time.perf_counter() - began, 2)}, style)
 
 
@@ -145,14 +155,14 @@ def _settings(template: str | None, given: dict[str, Any]) -> dict[str, Any]:
     return tuned | {name: value for name, value in given.items() if value is not None}
 
 
-def _summary(crf: CRF, corpus: LabelledCorpus, held_out: LabelledCorpus | None) -> dict[str, Any]:
+def _summary(crf: CRF, files: TrainingFiles, held_out: LabelledCorpus | None) -> dict[str, Any]:
     from mrf.cli.scores import score
 
     model, log = crf.fitted_model(), crf.training_log_
     summary = {
-        "input_format": corpus.layout.format,
-        "sentences": len(corpus.sentences),
-        "tokens": sum(map(len, corpus.sentences)),
+        "input_format": files.corpus.layout.format,
+        "sentences": files.sentences,
+        "tokens": files.tokens,
         "labels": len(model.labels),
         "weights": log and log.featgen_num_features,
         "nonzero_weights": len(model.weights),

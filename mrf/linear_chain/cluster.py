@@ -1,0 +1,145 @@
+"""The likelihood of parts that Dask's workers hold.
+
+Everything on a worker is the result of a task, and nothing is scattered, so when a worker dies the
+scheduler can make again what it held.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, Self
+from uuid import uuid4
+from weakref import WeakSet
+
+import numpy as np
+
+from mrf.engine.corpus import Features
+from mrf.engine.factors import Floats
+from mrf.engine.workers import Workers
+from mrf.errors import ModelError
+from mrf.linear_chain.likelihood import Likelihood
+from mrf.linear_chain.parts import Part, deal
+
+try:
+    import dask
+    import distributed
+    from dask.sizeof import sizeof
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'training on a cluster needs Dask. In the source folder of mrf, run: pip install ".[dask]"',
+        name=error.name,
+    ) from error
+
+Future = Any  # Dask's are barely typed
+
+# Weights and parts go inside tasks on purpose.
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1PB"}
+
+
+class Cluster:
+    """The tasks of one fit. When the block ends, the workers drop all that is left of them."""
+
+    def __init__(self, client: Any) -> None:
+        if not isinstance(client, distributed.Client):
+            raise ModelError(f"client must be a dask.distributed.Client, not {client!r:.80}")
+        self.client: Any = client
+        self._futures: WeakSet[Future] = WeakSet()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for future in list(self._futures):
+            future.release()
+
+    def threads(self) -> dict[str | None, int]:
+        """Each worker's threads. If none has come yet, one that is anywhere stands in."""
+        return self.client.nthreads() or {None: 1}
+
+    def submit(
+        self, function: Callable[..., Any], *inputs: Future, on: str | None = None
+    ) -> Future:
+        """Call a function on the results of other tasks; `on` a certain worker while it lives."""
+        place = {} if on is None else {"workers": [on], "allow_other_workers": True}
+        with dask.config.set(_NO_SIZE_WARNING):
+            future = self.client.submit(function, *inputs, pure=False, **place)
+        self._futures.add(future)
+        return future
+
+    def put(self, value: object, on: str | None = None) -> Future:
+        return self.submit(partial(_constant, value), on=on)  # Dask does not look into a partial
+
+    def map_partitions(self, function: Callable[..., Any], bag: Any, *others: Any) -> list[Future]:
+        """Call a function on each partition of a bag, with those of other bags."""
+        # Under the keys of the fit before, the tasks could be lost as that one's are released.
+        results = bag.map_partitions(function, *others, token=f"read-{uuid4().hex}")
+        with dask.config.set(_NO_SIZE_WARNING):
+            futures: list[Future] = self.client.compute(results.to_delayed())
+        self._futures.update(futures)
+        return futures
+
+
+class HeldParts:
+    """Parts on the workers, with their numbers of tokens."""
+
+    def __init__(self, cluster: Cluster, futures: Sequence[Future], sizes: Sequence[int]) -> None:
+        self.cluster, self.futures, self._sizes = cluster, futures, sizes
+
+    def map(
+        self, task: Callable[..., Any], threads: dict[str | None, int]
+    ) -> dict[str | None, Future]:
+        """Call `task(*parts)` once on each worker, with about its share of the parts."""
+        for future in self.futures:
+            future.exception()  # waits; `distributed.wait` would need a default client
+        holders = self.cluster.client.who_has(self.futures)
+        hands = deal(self._sizes, [holders.get(f.key, ()) for f in self.futures], threads)
+        return {
+            worker: self.cluster.submit(task, *(self.futures[part] for part in hand), on=worker)
+            for worker, hand in hands.items()
+        }
+
+
+class ClusterLikelihood:
+    """`Likelihood`, summed over the workers. When they change, the parts are dealt again."""
+
+    def __init__(self, features: Features, parts: HeldParts) -> None:
+        self._cluster, self._parts = parts.cluster, parts
+        self._build = partial(_Share, features)
+        self._threads: dict[str | None, int] = {}
+        self._shares: dict[str | None, Future] = {}
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        if (threads := self._cluster.threads()) != self._threads:
+            self._shares.clear()  # first, so that no worker holds two at once
+            self._threads, self._shares = threads, self._parts.map(self._build, threads)
+        task = partial(_evaluate, weights)
+        futures = [self._cluster.submit(task, share, on=on) for on, share in self._shares.items()]
+        losses, gradients = zip(*self._cluster.client.gather(futures), strict=True)
+        return sum(losses), reduce(np.add, gradients)
+
+
+class _Share:
+    """One worker's parts, laid out for many evaluations on all its threads."""
+
+    def __init__(self, features: Features, *parts: Part) -> None:
+        self._features, self._part = features, Part.join(parts)
+        self.workers = Workers(distributed.get_worker().state.nthreads)
+        with self.workers:
+            self.likelihood = Likelihood(features, *self._part, self.workers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Share, (self._features, self._part)
+
+    def __sizeof__(self) -> int:
+        """About the part, its layout, and a table and a gradient for each thread."""
+        return 3 * int(sizeof(self._part)) + 16 * self._features.size * (1 + self.workers.count)
+
+
+def _constant(value: object) -> object:
+    return value
+
+
+def _evaluate(weights: Floats, share: _Share) -> tuple[float, Floats]:
+    with share.workers:
+        return share.likelihood(weights)
