@@ -1,7 +1,7 @@
 from typing import final
 
 from mrf.engine.adjacency import Adjacency
-from mrf.engine.factors import Factors, Flags, Floats, Ints, Longs
+from mrf.engine.factors import Factors, Flags, Floats, Ints
 
 @final
 class Conditionals:
@@ -9,5 +9,5 @@ class Conditionals:
         self, adjacency: Adjacency, factors: Factors, unary: Floats, free: Ints
     ) -> None: ...
     def sweep(
-        self, states: Ints, uniforms: Floats, counts: Longs, offered: Flags | None
-    ) -> Ints: ...
+        self, states: Ints, uniforms: Floats, drawn: Ints, counts: Ints, offered: Flags | None
+    ) -> None: ...

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from mrf.engine.adjacency cimport Adjacency
-from mrf.engine.buffers cimport doubles, flags, ints, longs
+from mrf.engine.buffers cimport doubles, flags, ints
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_view cimport FactorView, view_factors
 from mrf.engine.ising cimport Ising, edge_of
@@ -42,16 +42,16 @@ cdef class Conditionals:
             self.neighbours[link] = self.ising.end_variables[(end + links // 2) % links]
             self.couplings[link] = self.ising.couplings[edge_of(self.ising, end)]
 
-    def sweep(self, states, uniforms, counts, offered):
-        """Make a sweep for each row of `uniforms`, spoil them, and return the states drawn.
+    def sweep(self, states, uniforms, drawn, counts, offered):
+        """Make a sweep for each row of `uniforms`, spoil them, and fill `drawn` likewise.
 
         With all states end to end, `counts` gains 1 for each draw, and `offered`, unless it is
         None, flags each state that could have been drawn.
         """
-        drawn, row = np.empty(uniforms.shape, np.int32), np.empty(self.adjacency.most_states)
+        row = np.empty(self.adjacency.most_states)
         cdef Chain chain
         chain.states, chain.noise, chain.drawn = ints(states), doubles(uniforms), ints(drawn)
-        chain.counts, chain.offered, chain.row = longs(counts), flags(offered), doubles(row)
+        chain.counts, chain.offered, chain.row = ints(counts), flags(offered), doubles(row)
         cdef int64_t _, sweeps = len(uniforms)
         with nogil:
             if self.ising is not None:
@@ -63,14 +63,13 @@ cdef class Conditionals:
                     sweep_ising(self, chain)
                 chain.noise += self.free_count
                 chain.drawn += self.free_count
-        return drawn
 
 
 cdef struct Chain:
     int32_t* states
     double* noise
     int32_t* drawn
-    int64_t* counts
+    int32_t* counts
     uint8_t* offered
     double* row
 

@@ -33,6 +33,7 @@ Observer = Callable[[int, Ints], None]  # the first sweep's number, and (sweeps,
 
 _BATCHES = 20
 _ROUND_SECONDS = 0.02  # of one chain's work between two looks for Ctrl-C, by `Wiring.seconds`
+_STRETCH = 128  # variables whose odd and even halves a sweep takes in turn, within the cache
 _MOST_PROBES = 200
 _BETHE = LoopyBP(max_iterations=100, tolerance=1e-6)
 
@@ -123,15 +124,18 @@ class Chains:
         require_memory(64 * count * float(self._starts[-1]), query.memory_limit, "Gibbs sampling")
         wiring, free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
         # Variables in a row are often neighbours. Apart, one draw need not wait for the last.
-        self.free = np.concatenate([free[::2], free[1::2]])
+        stretch, offset = np.divmod(np.arange(len(free)), _STRETCH)
+        self.free = free[np.argsort(2 * stretch + offset % 2, kind="stable")]
         self._support = Support(query, wiring.adjacency)
         self._kernel = Conditionals(wiring.adjacency, query.factors, self._support.unary, self.free)
-        self._round = max(1, int(_ROUND_SECONDS / wiring.seconds))
+        self._round = math.ceil(_ROUND_SECONDS / (wiring.seconds + 1e-7))
         self._streams = [
             np.random.Generator(np.random.SFC64(s)) for s in rng.integers(2**63, size=count)
         ]
         self._states = [self._start(chain) for chain in range(count)]
-        self._counts = np.zeros((count, self._starts[-1]), np.int64)
+        self._counts = np.zeros((count, self._starts[-1]), np.int32)
+        self._uniforms = np.empty((count, self._round, len(free)))
+        self._drawn = np.empty(self._uniforms.shape, np.int32)
         self._offered = np.zeros(self._counts.shape, bool)
 
     def burn_in(self, sweeps: int, planned: int) -> tuple[int, int]:
@@ -158,10 +162,11 @@ class Chains:
         self._counts[:] = 0
         with Workers(self._query.n_jobs) as workers:
             for index in steps(batches * len(rounds), math.inf, "sampling"):
-                drawn = self._advance(workers, rounds[index % len(rounds)])
+                count = rounds[index % len(rounds)]
+                self._advance(workers, count)
                 if observe is not None:
-                    observe(done, np.stack(drawn, axis=1))
-                done += len(drawn[0])
+                    observe(done, self._drawn[:, :count].swapaxes(0, 1))
+                done += count
                 if done % length == 0:
                     tally.add(self._counts)
                     self._counts[:] = 0
@@ -180,13 +185,14 @@ class Chains:
     def _rounds(self, sweeps: int) -> list[int]:
         return [min(self._round, sweeps - done) for done in range(0, sweeps, self._round)]
 
-    def _advance(self, workers: Workers, sweeps: int) -> list[Ints]:
-        def advance(chain: int) -> Ints:
-            uniforms = self._streams[chain].random((sweeps, len(self.free)))
+    def _advance(self, workers: Workers, sweeps: int) -> None:
+        def advance(chain: int) -> None:
+            uniforms = self._streams[chain].random(out=self._uniforms[chain, :sweeps])
             offered = self._offered[chain] if self._support.is_constrained else None
-            return self._kernel.sweep(self._states[chain], uniforms, self._counts[chain], offered)
+            states, drawn, counts = self._states[chain], self._drawn[chain], self._counts[chain]
+            self._kernel.sweep(states, uniforms, drawn, counts, offered)
 
-        return workers.map(advance, range(len(self._states)))
+        workers.map(advance, range(len(self._states)))
 
     def _doubt(self, r_hat: float, effective: float) -> str | None:
         if self._support.is_constrained and self._is_trapped():

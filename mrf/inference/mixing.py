@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Longs
+from mrf.engine.factors import Floats, Ints
 
 LARGEST_R_HAT = 1.05
 FEWEST_EFFECTIVE = 100
@@ -18,10 +18,10 @@ class Tally:
         self._halves = np.zeros((2, chains, states), np.int64)
         self._squares = np.zeros(states)
 
-    def add(self, counts: Longs) -> None:
+    def add(self, counts: Ints) -> None:
         """Take in the next batch's counts: (chains, states)."""
         self._halves[2 * self._added // self._batches] += counts
-        self._squares += np.einsum("cs,cs->s", counts, counts)
+        self._squares += np.einsum("cs,cs->s", counts, counts, dtype=float)
         self._added += 1
 
     def frequencies(self) -> Floats:
