@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import errno
+import io
+import os
 import pkgutil
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -12,6 +14,9 @@ import click
 
 import mrf
 from mrf.cli import commands
+
+# The shell's statuses for these signals. Click would give 1, which `mrf check` keeps for "fails".
+INTERRUPTED, READER_GONE = 130, 141
 
 
 class Failure(click.ClickException):
@@ -31,6 +36,8 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every letter
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
@@ -39,9 +46,13 @@ class _Commands(click.Group):
             raise Failure(str(error)) from None
         except MemoryError:
             raise Failure("out of memory") from None
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            ctx.exit(READER_GONE)
         except OSError as error:
-            if error.errno == errno.EPIPE:  # click ends quietly when the reader has gone
-                raise
             cause = error.strerror or str(error)
             raise Failure(f"{error.filename}: {cause}" if error.filename else cause) from None
 

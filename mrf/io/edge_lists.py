@@ -1,7 +1,8 @@
 """Undirected graphs as lists of edges, in a file or typed on a command line.
 
 An edge is `a-b`, or two names on their own. A lone name is a node, `a-b-c` is a path, and `#`
-starts a comment. In a file, `a,b` alone on a line is an edge; elsewhere commas separate items.
+starts a comment. In a file or a text of several lines, `a,b` alone on a line is an edge; elsewhere
+commas separate items.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ _TOKEN = rf"""
     | (?P<arrow><?-*>|<-|→) | (?P<link>[{_DASHES}]+) | (?P<comma>[,|]) | (?P<semicolon>;)
     | (?P<word>[^\s,;|<>\#{_DASHES}]+|\S)
 """
+_SEPARATORS = {"comma", "semicolon"}
 _HEADERS = [["source", "target"], ["from", "to"], ["node1", "node2"]]
 
 
@@ -53,9 +55,12 @@ def read_graph(source: StrPath, names: Sequence[str] | None = None) -> nx.Graph[
     place = source if is_file else f"the graph {text[:60]!r} (no file has that name)"
     parser = _Parser(names)
     graph: nx.Graph[str] = nx.Graph()
-    for number, line in enumerate(text.splitlines(), 1):
+    lines = [parser.tokens(line) for line in text.splitlines()]
+    has_links = any(kind == "link" for tokens in lines for kind, _ in tokens)
+    is_table = is_file or sum(map(bool, lines)) > 1
+    for number, tokens in enumerate(lines, 1):
         try:
-            for path in parser.paths(line, is_file):
+            for path in _line_paths(tokens, is_table, has_links):
                 if graph or not parser.is_header(path):
                     nx.add_path(graph, parser.nodes(path))
         except FormatError as error:
@@ -72,19 +77,9 @@ class _Parser:
         known = "|".join(map(re.escape, sorted(names or (), key=len, reverse=True))) or "(?!)"
         self.pattern = re.compile(_TOKEN.replace("KNOWN", known), re.VERBOSE | re.IGNORECASE)
 
-    def paths(self, line: str, is_file: bool) -> Iterator[list[str]]:
+    def tokens(self, line: str) -> list[Token]:
         matches = self.pattern.finditer(line)
-        tokens = [(str(m.lastgroup), m[str(m.lastgroup)]) for m in matches if not m["ignored"]]
-        kinds = {kind for kind, _ in tokens}
-        if "arrow" in kinds:
-            raise FormatError("the graph is undirected: write an edge as a-b, with no arrow")
-        if "link" in kinds:
-            breaks = {"comma", "semicolon"}
-        else:
-            breaks = set() if is_file else {"semicolon"} & kinds or {"comma"}
-        for is_break, item in groupby(tokens, lambda token: token[0] in breaks):
-            if not is_break:
-                yield from _paths([t for t in item if t[0] not in ("comma", "semicolon")])
+        return [(str(m.lastgroup), m[str(m.lastgroup)]) for m in matches if not m["ignored"]]
 
     def is_header(self, path: list[str]) -> bool:
         words = [word.casefold() for word in path]
@@ -99,6 +94,25 @@ class _Parser:
             if node == following:
                 raise FormatError(f"an edge joins {node!r} to itself")
         return nodes
+
+
+def _line_paths(tokens: list[Token], is_table: bool, has_links: bool) -> Iterator[list[str]]:
+    """The paths on a line. The flags say if the list has a line for each item, and any dash."""
+    kinds = {kind for kind, _ in tokens}
+    if "arrow" in kinds:
+        raise FormatError("the graph is undirected: write an edge as a-b, with no arrow")
+    if "link" in kinds:
+        breaks = _SEPARATORS
+    elif is_table:
+        breaks, names = set(), [text for kind, text in tokens if kind not in _SEPARATORS]
+        if has_links and kinds & _SEPARATORS and len(names) == 2:
+            cause = f"write {'-'.join(names)} for an edge, or each node on a line of its own"
+            raise FormatError(f"two names among edges with dashes are ambiguous: {cause}")
+    else:
+        breaks = {"semicolon"} & kinds or {"comma"}
+    for is_break, item in groupby(tokens, lambda token: token[0] in breaks):
+        if not is_break:
+            yield from _paths([token for token in item if token[0] not in _SEPARATORS])
 
 
 def _paths(item: list[Token]) -> list[list[str]]:

@@ -21,6 +21,7 @@ MISSING_MARKS = frozenset({"", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ER
 SEPARATORS = "\t;|, "  # a tie goes to the one that is least likely to stand inside a cell
 _SNIFFED_ROWS, _SNIFFED_LETTERS = 200, 2**16
 _TOTALS = ("total", "totals", "grand total", "sum")
+_UNNAMED = "has no name; name it or, if it numbers the rows, remove it"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -61,7 +62,7 @@ class Table:
             if name and name not in self._columns:
                 self._columns[name] = column[1:]
             elif column.any():
-                fault = f"repeats the name {name!r}" if name else "has no name"
+                fault = f"repeats the name {name!r}" if name else _UNNAMED
                 raise FormatError.at(path, rows[0, 3], f"column {position} of the header {fault}")
         self.names = list(self._columns)
         self._refuse_other_rows()
@@ -102,7 +103,9 @@ class Table:
         indices[used] = np.arange(len(used))
         states = indices.take(codes)
         if not allow_missing and states.min() == MISSING:
-            raise self._cell_error(name, codes[states.argmin()], "is a missing value")
+            code = codes[states.argmin()]
+            advice = "; if it is a state, ask for exact labels" if code else ""
+            raise self._cell_error(name, code, f"is a missing value{advice}")
         are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in words)
         return [int(word) for word in words] if are_integers else words, states
 
@@ -206,7 +209,7 @@ def _meaning(word: str) -> tuple[bool, Any]:
     word = unicodedata.normalize("NFKC", word)
     if re.fullmatch(r"[-+]?[0-9]{1,30}([.,][0-9]{0,30})?", word):
         return False, Fraction(word.replace(",", "."))
-    return True, " ".join(word.casefold().split())
+    return True, " ".join(word.casefold().split()).removesuffix(".")
 
 
 def _number(word: str) -> float:

@@ -1,4 +1,8 @@
 import json
+import os
+import re
+import subprocess
+import sys
 from itertools import product
 
 import pytest
@@ -72,11 +76,42 @@ def test_rounded_probabilities(check):
     def rounded(decimals):
         return table("probability", [f"{weight / 17:.{decimals}f}" for weight in CHAIN])
 
-    assert check(rounded(8), "a-b-c").exit_code == 0
+    assert check(rounded(15), "a-b-c").exit_code == 0
     typed = check(rounded(4), "a-b-c")
     assert typed.exit_code == 1
-    assert "--tolerance 0.0034" in typed.output
-    assert check(rounded(4), "a-b-c", "--tolerance", "0.0034").exit_code == 0
+    assert "--tolerance 0.0035" in typed.output
+    assert check(rounded(4), "a-b-c", "--tolerance", "0.0035").exit_code == 0
+
+
+@pytest.mark.parametrize("style", [".6f", ".8f", ".6g", ".5e", ".6%"])
+def test_fine_rounding_is_not_called_a_failure(check, style):
+    weights = [a * b for a, b in zip([1, 1, 3, 3, 2, 2, 0.7, 0.7], [1, 7, 3, 0.9] * 2, strict=True)]
+    text = table("probability", [format(weight / 13.13, style) for weight in weights])
+    result = check(text, "a-b-c")
+    assert result.exit_code == 3
+    tolerance = re.search(r"--tolerance (\S+) allows", result.output)[1]
+    assert check(text, "a-b-c", "--tolerance", tolerance).exit_code == 0
+    assert check(text, "a-c-b").exit_code == 1
+
+
+def test_a_dependence_in_the_last_digit_is_never_said_to_hold(check):
+    text = "a,b,probability\n0,0,0.250001\n0,1,0.249999\n1,0,0.249999\n1,1,0.250001"
+    assert check(text, "a, b").exit_code == 3
+    assert check(text, "a, b", "--tolerance", "0").exit_code == 1
+
+
+def test_being_stopped_does_not_read_as_a_failure(check, tmp_path, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("mrf.markov.check", interrupt)
+    assert check(table("probability", CHAIN), "a-b-c").exit_code == 130
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "mrf", "check", tmp_path / "t.csv", "a-b-c"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
 
 
 def test_output_survives_any_terminal(check):

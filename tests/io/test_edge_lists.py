@@ -34,6 +34,10 @@ def test_file(tmp_path, text):
     assert_is_path_and_node(read_graph(str(tmp_path / "g.txt")))
 
 
+def test_a_files_text_reads_the_same_inline():
+    assert_is_path_and_node(read_graph("a,b\nb,c\nd\n"))
+
+
 def test_known_names_may_hold_spaces_and_dashes():
     graph = read_graph("x-ray-lung cancer, x", ["x", "x-ray", "lung cancer"])
     assert list(graph.edges) == [("x-ray", "lung cancer")]
@@ -45,6 +49,7 @@ def test_known_names_may_hold_spaces_and_dashes():
     [
         ("a->b", "undirected"),
         ("a-a", "joins 'a' to itself"),
+        ("a-b\nb, c", "ambiguous: write b-c for an edge"),
         ("a-", "expected an edge"),
         ("a b c", "expected an edge"),
         ("a-z", "'z' is not among the variables"),

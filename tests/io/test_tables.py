@@ -65,6 +65,7 @@ def test_every_dialect_gives_the_same_table(saved, text):
         (CLEAN + "Yes,1,0.5\n", "line 6: 'Yes' in column 'rain' is also spelled 'yes'"),
         (CLEAN + "yes,1.0,0.5\n", "'1.0' in column 'wet' is also spelled '1'"),
         (CLEAN + "yes,1?,0.5\n", "line 6: '1[?]' in column 'wet' is its only text among numbers"),
+        (CLEAN + "yes.,1,0.5\n", "is also spelled"),
         (CLEAN + "#REF!,1,0.5\n", "'#REF!' in column 'rain' is a missing value"),
         (CLEAN + "yes,2,-0.5\n", "line 6: '-0.5' in column 'probability' is not a number of 0"),
         (CLEAN + "yes,2,inf\n", "'inf' in column 'probability'"),

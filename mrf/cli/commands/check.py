@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import sys
+from decimal import ROUND_UP, Context, Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from mrf.markov import Witness
 
 EXIT_STATUS = {"holds": 0, "fails": 1, "too little data": 3}  # 2 is bad input
-NEGLIGIBLE_ROUNDING = 1e-4
+LIKELY_ROUNDING = 1e-4  # numbers with this many digits are seldom meant exactly
 
 
 @click.command("check")
@@ -50,7 +51,7 @@ def command(
     GRAPH is an edge list, in a file or inline as in "a-b, b-c, d". A lone name is an isolated node.
 
     The exit status is 0 if the graph holds, 1 if it fails, 2 for bad input, and 3 if there is too
-    little data.
+    little data, or too few digits to tell a dependence from rounding.
     """
     from mrf.io.observations import read_observations
 
@@ -69,8 +70,6 @@ def command(
             raise click.UsageError("--tolerance is for probabilities; for data, see --alpha")
         outcome, details, text = _check_data(data, conditions, alpha, pairs_only)
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a crash on ⊥ would read as "fails"
-        sys.stdout.reconfigure(errors="backslashreplace")
     if style == "json":
         print_json({"outcome": outcome, **details})
     else:
@@ -83,25 +82,26 @@ def _check_probabilities(
     data: Observations, given: list[str], tolerance: float | None
 ) -> tuple[str, dict[str, Any], str]:
     from mrf.markov import check
-    from mrf.markov.joint import TOLERANCE
 
     table = _joint_table(data)
-    rounding = _rounding(table)
-    if tolerance is None and TOLERANCE < rounding < NEGLIGIBLE_ROUNDING:
-        tolerance = rounding
-    report = check(table, data.graph, given, variables=data.labels, tolerance=tolerance)
-    verdicts = {
-        name: {"holds": bool(v), "deviation": v.deviation, "witness": _witness(v.witness)}
-        for name, v in report.verdicts.items()
-    }
-    text, deviation = str(report), report.factorizes.deviation
-    if not report and deviation < rounding < 1:
+    judge = partial(check, table, data.graph, given, variables=data.labels)
+    report = judge(tolerance=tolerance)
+    outcome, text = "holds" if report else "fails", str(report)
+    # Only the user knows whether the numbers are rounded, so the tolerance is never changed here.
+    rounding = _rounding(table) if tolerance is None and not report else 0.0
+    if 0 < rounding < 1 and judge(tolerance=rounding):
         text += (
             "\nIf the probabilities are rounded, that could explain it: "
             f"--tolerance {rounding:.2g} allows for their last digit."
         )
-    details = verdicts | {"positive": report.positive, "tolerance": report.tolerance}
-    return "holds" if report else "fails", details, text
+        if rounding < LIKELY_ROUNDING:
+            outcome = "too little data"
+            text += "\nThere are too few digits to say. If they are exact, give --tolerance 0."
+    verdicts = {
+        name: {"holds": bool(v), "deviation": v.deviation, "witness": _witness(v.witness)}
+        for name, v in report.verdicts.items()
+    }
+    return outcome, verdicts | {"positive": report.positive, "tolerance": report.tolerance}, text
 
 
 def _check_data(
@@ -141,14 +141,18 @@ def _joint_table(data: Observations) -> Any:
 
 
 def _rounding(table: Any) -> float:
-    """The deviation that rounding could cause, if all entries end at some decimal place."""
+    """The deviation that rounding could cause, whether to decimal places or significant digits."""
     import numpy as np
 
-    entries = table[table > 0]
-    for decimals in range(1, 16) if entries.size and entries.max() <= 1 else ():
-        if np.allclose(entries.round(decimals), entries, rtol=1e-15, atol=0):
-            return float(2 * 10.0**-decimals / entries.min())  # four numbers, each half a unit off
-    return 0.0
+    values = np.unique(table[table > 0])
+    sample = values[:: 1 + len(values) // 1000]  # it starts with the smallest
+    entries = [Decimal(f"{value:.15g}").normalize() for value in sample]
+    last_place = min(entry.adjusted() + 1 - len(entry.as_tuple().digits) for entry in entries)
+    if last_place >= 0:  # whole numbers are exact
+        return 0.0
+    digits = max(len(entry.as_tuple().digits) for entry in entries)
+    unit = max(Decimal(1).scaleb(max(last_place, e.adjusted() + 1 - digits)) / e for e in entries)
+    return float(Context(2, ROUND_UP).multiply(2, unit))  # four numbers, each half a unit off
 
 
 def _witness(witness: Witness | None) -> dict[str, Any] | None:
