@@ -29,7 +29,6 @@ import numpy as np
 include "max_flow.pxi"
 
 cdef enum:
-    NONE = -1
     ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C
 
 
@@ -66,7 +65,6 @@ cdef class Cut:
     cdef Network net
     cdef const int32_t* fixed
     cdef int32_t* states  # scratch for looking up a factor that also has fixed variables
-    cdef int32_t* factor_arcs
     cdef bint all_are_free
     cdef list arrays
     cdef readonly int64_t wide_factor
@@ -74,20 +72,17 @@ cdef class Cut:
     def __init__(self, factors, fixed):
         view_factors(&self.view, factors)
         cdef int64_t count = self.view.variable_count
-        nodes = np.zeros((count + 1) * sizeof(Node), np.uint8)
+        nodes = np.empty(count * sizeof(Node), np.uint8)
+        arcs = np.empty(len(factors.scope_variables) * sizeof(Arc), np.uint8)
         queues, states = np.empty(2 * count, np.int32), fixed.copy()
-        factor_arcs = np.empty(self.view.factor_count, np.int32)
-        self.fixed, self.states, self.factor_arcs = ints(fixed), ints(states), ints(factor_arcs)
-        self.net.node_count, self.net.nodes = count, <Node*>address(nodes, 1)
+        self.fixed, self.states = ints(fixed), ints(states)
+        self.net.node_count = count
+        self.net.nodes, self.net.arcs = <Node*>address(nodes, 1), <Arc*>address(arcs, 1)
         self.net.active = Queue(ints(queues), count, 0, 0)
         self.net.orphans = Queue(ints(queues) + count, count, 0, 0)
-        self.arrays = [factors, fixed, nodes, queues, states, factor_arcs]
+        self.arrays = [factors, fixed, nodes, arcs, queues, states]
         self.all_are_free = fixed.max(initial=-1) < 0
-        self.wide_factor = count_arcs(self)
-        if self.wide_factor == NONE:
-            self.arrays.append(np.empty(self.net.nodes[count].first_arc * sizeof(Arc), np.uint8))
-            self.net.arcs = <Arc*>address(self.arrays[len(self.arrays) - 1], 1)
-            link_arcs(self)
+        self.wide_factor = first_wide(self)
 
     def load(self, keep, take):
         """Pose a choice, and return the first factor that is not submodular for it, or -1.
@@ -176,8 +171,6 @@ cdef inline void unite(int32_t* leaders, int32_t first, int32_t second) noexcept
     leaders[max(first, second)] = min(first, second)
 
 
-# The network's shape.
-
 cdef inline int64_t free_pair(Cut cut, int64_t factor, int32_t* pair) noexcept nogil:
     """How many free variables a factor has. The first two go into `pair`."""
     cdef const int32_t* scope = scope_of(&cut.view, factor)
@@ -193,36 +186,14 @@ cdef inline int64_t free_pair(Cut cut, int64_t factor, int32_t* pair) noexcept n
     return count
 
 
-cdef int64_t count_arcs(Cut cut) noexcept nogil:
-    """Set each node's `first_arc` to where its arcs end, or return a factor that is too wide."""
+cdef int64_t first_wide(Cut cut) noexcept nogil:
     cdef int32_t[2] pair
-    cdef int64_t factor, variable, count
-    for factor in range(cut.view.factor_count):
-        count = free_pair(cut, factor, pair)
-        if count > 2:
-            return factor
-        if count == 2:
-            cut.net.nodes[pair[0]].first_arc += 1
-            cut.net.nodes[pair[1]].first_arc += 1
-    for variable in range(cut.net.node_count):
-        cut.net.nodes[variable + 1].first_arc += cut.net.nodes[variable].first_arc
-    return NONE
-
-
-cdef void link_arcs(Cut cut) noexcept nogil:
-    cdef int32_t[2] pair
-    cdef int32_t forward, backward
     cdef int64_t factor
     for factor in range(cut.view.factor_count):
-        if free_pair(cut, factor, pair) == 2:
-            forward = cut.net.nodes[pair[0]].first_arc = cut.net.nodes[pair[0]].first_arc - 1
-            backward = cut.net.nodes[pair[1]].first_arc = cut.net.nodes[pair[1]].first_arc - 1
-            cut.net.arcs[forward] = Arc(0, pair[1], backward)
-            cut.net.arcs[backward] = Arc(0, pair[0], forward)
-            cut.factor_arcs[factor] = forward
+        if arity_of(&cut.view, factor) > 2 and free_pair(cut, factor, pair) > 2:
+            return factor
+    return NONE
 
-
-# Its capacities.
 
 cdef inline double log_at(
     Cut cut, int64_t factor, const int32_t* pair, int32_t first, int32_t second
@@ -316,7 +287,7 @@ cdef int64_t load_factors(Cut cut, const int32_t* keep, const int32_t* take) noe
                 last_table = table if arity_of(&cut.view, factor) == 2 else NONE
                 if not parts.is_submodular and culprit == NONE:
                     culprit = factor
-            load_pair(&cut.net, &parts, cut.net.arcs + cut.factor_arcs[factor], pair)
+            load_pair(&cut.net, &parts, pair)
     return culprit
 
 
@@ -333,9 +304,9 @@ cdef inline double gain_of(
     return log_weight(&cut.view, factor, cut.states) - kept
 
 
-cdef inline void load_pair(
-    Network* net, const Split* parts, Arc* arc, const int32_t* pair
-) noexcept nogil:
+cdef inline void load_pair(Network* net, const Split* parts, const int32_t* pair) noexcept nogil:
     net.nodes[pair[0]].excess += parts.first_gain
     net.nodes[pair[1]].excess += parts.second_gain
-    arc.residual, net.arcs[arc.reverse].residual = parts.first_loss, parts.second_loss
+    if parts.first_loss + parts.second_loss > 0:
+        add_arc(net, pair[0], pair[1], parts.first_loss)
+        add_arc(net, pair[1], pair[0], parts.second_loss)

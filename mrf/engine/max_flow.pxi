@@ -14,13 +14,14 @@ cdef enum:  # Node.parent, when it is no arc
     ORPHAN = -2
 
 cdef enum:
+    NONE = -1
     UNREACHED = 0x7FFFFFFF
 
 
-cdef struct Arc:
+cdef struct Arc:  # arcs come in pairs: the reverse of arc a is a ^ 1
     double residual
     int32_t head
-    int32_t reverse
+    int32_t next  # of those that leave the same node
 
 
 cdef struct Node:
@@ -42,7 +43,8 @@ cdef struct Queue:  # a ring of nodes
 
 cdef struct Network:
     int64_t node_count
-    Node* nodes  # and one more, where the last node's arcs end
+    int64_t arc_count
+    Node* nodes
     Arc* arcs
     Queue active
     Queue orphans
@@ -74,31 +76,41 @@ cdef inline void make_orphan(Network* net, int32_t node) noexcept nogil:
     enqueue(&net.orphans, node)
 
 
-cdef inline Arc* outward(Network* net, int32_t arc, int side) noexcept nogil:
+cdef inline int32_t outward(int32_t arc, int side) noexcept nogil:
     """The arc that carries flow if `arc` leads from a parent to its child in a tree."""
-    return net.arcs + (arc if side == SOURCE else net.arcs[arc].reverse)
+    return arc ^ (side == SINK)
 
 
-cdef inline void push(Network* net, Arc* arc, double amount) noexcept nogil:
-    arc.residual -= amount
-    net.arcs[arc.reverse].residual += amount
+cdef inline double room(const Network* net, int32_t arc, int side) noexcept nogil:
+    return net.arcs[outward(arc, side)].residual
+
+
+cdef inline void push(Network* net, int32_t arc, double amount) noexcept nogil:
+    net.arcs[arc].residual -= amount
+    net.arcs[arc ^ 1].residual += amount
 
 
 cdef void clear(Network* net) noexcept nogil:
-    """Get ready for new capacities: set every arc's, and add to the nodes' excesses."""
+    """Start a network with no arcs and no excesses."""
     cdef int32_t index
-    net.active.size = net.orphans.size = net.paths = 0
+    net.arc_count = net.active.size = net.orphans.size = net.paths = 0
     for index in range(net.node_count):
-        net.nodes[index] = Node(0, net.nodes[index].first_arc, ROOT, 0, 0, LOOSE, False)
+        net.nodes[index] = Node(0, NONE, ROOT, 0, 0, LOOSE, False)
+
+
+cdef inline void add_arc(Network* net, int32_t tail, int32_t head, double capacity) noexcept nogil:
+    """The next call must add the reverse."""
+    net.arcs[net.arc_count] = Arc(capacity, head, net.nodes[tail].first_arc)
+    net.nodes[tail].first_arc = net.arc_count
+    net.arc_count += 1
 
 
 cdef void plant_trees(Network* net) noexcept nogil:
     """Once the roots have fed each other, only those beside a loose node have anything to do."""
     cdef int32_t index
     cdef Node* node
-    for index in range(net.node_count):
-        if net.nodes[index].excess > 0:
-            feed_neighbours(net, net.nodes + index)
+    for index in range(0, net.arc_count, 2):
+        feed_across(net, index)
     for index in range(net.node_count):
         node = net.nodes + index
         node.side = side_of_root(node)
@@ -110,27 +122,29 @@ cdef inline int side_of_root(const Node* node) noexcept nogil:
     return (node.excess > 0) - (node.excess < 0)
 
 
+cdef inline void feed_across(Network* net, int32_t arc) noexcept nogil:
+    """Saturate the path from the source to the sink through one pair of arcs, if there is one."""
+    cdef Node* tail = net.nodes + net.arcs[arc ^ 1].head
+    cdef Node* head = net.nodes + net.arcs[arc].head
+    if (tail.excess > 0) == (head.excess > 0):
+        return
+    if head.excess > 0:
+        tail, head, arc = head, tail, arc ^ 1
+    cdef double amount = smaller(smaller(tail.excess, -head.excess), net.arcs[arc].residual)
+    if 0 < amount < INFINITY:
+        push(net, arc, amount)
+        tail.excess -= amount
+        head.excess += amount
+
+
 cdef inline void invite_roots(Network* net, const Node* node) noexcept nogil:
-    cdef int32_t arc
+    cdef int32_t arc = node.first_arc
     cdef int side
-    for arc in range(node.first_arc, node[1].first_arc):
+    while arc != NONE:
         side = side_of_root(net.nodes + net.arcs[arc].head)
-        if side != LOOSE and outward(net, arc, -side).residual > 0:
+        if side != LOOSE and room(net, arc, -side) > 0:
             activate(net, net.arcs[arc].head)
-
-
-cdef inline void feed_neighbours(Network* net, Node* node) noexcept nogil:
-    """Saturate the paths of one arc, which need no trees."""
-    cdef int32_t arc
-    cdef Node* other
-    cdef double amount
-    for arc in range(node.first_arc, node[1].first_arc):
-        other = net.nodes + net.arcs[arc].head
-        amount = smaller(smaller(node.excess, -other.excess), net.arcs[arc].residual)
-        if 0 < amount < INFINITY:
-            push(net, net.arcs + arc, amount)
-            node.excess -= amount
-            other.excess += amount
+        arc = net.arcs[arc].next
 
 
 cdef bint grow_trees(Network* net, int64_t steps) noexcept nogil:
@@ -149,21 +163,21 @@ cdef inline bint grow_from(Network* net, int32_t index) noexcept nogil:
     cdef int side = node.side
     cdef int32_t arc = node.first_arc
     node.is_active = False
-    net.steps += node[1].first_arc - arc
-    while arc < node[1].first_arc and node.side != LOOSE:
+    while arc != NONE and node.side != LOOSE:
+        net.steps += 1
         other = net.nodes + net.arcs[arc].head
         if other.side == side:
             if other.depth > node.depth + 1 and other.stamp <= node.stamp:
-                if outward(net, arc, side).residual > 0:  # a shorter way to the root
-                    attach(other, net.arcs[arc].reverse, node)
-        elif outward(net, arc, side).residual > 0:
+                if room(net, arc, side) > 0:  # a shorter way to the root
+                    attach(other, arc ^ 1, node)
+        elif room(net, arc, side) > 0:
             if other.side != LOOSE:
-                if not augment(net, outward(net, arc, side)):
+                if not augment(net, outward(arc, side)):
                     return False
                 continue  # the same arc may carry more
-            attach(other, net.arcs[arc].reverse, node)
+            attach(other, arc ^ 1, node)
             activate(net, net.arcs[arc].head)
-        arc += 1
+        arc = net.arcs[arc].next
     return True
 
 
@@ -172,19 +186,19 @@ cdef inline void attach(Node* child, int32_t arc, const Node* parent) noexcept n
     child.stamp, child.depth = parent.stamp, parent.depth + 1
 
 
-cdef bint augment(Network* net, Arc* bridge) noexcept nogil:
+cdef bint augment(Network* net, int32_t bridge) noexcept nogil:
     """Saturate the path through an arc from the source tree to the sink tree, and mend both."""
-    cdef int32_t tail = net.arcs[bridge.reverse].head
-    cdef double amount = smaller(bottleneck(net, tail, SOURCE), bottleneck(net, bridge.head, SINK))
-    amount = smaller(amount, bridge.residual)
+    cdef int32_t tail = net.arcs[bridge ^ 1].head, head = net.arcs[bridge].head
+    cdef double amount = smaller(bottleneck(net, tail, SOURCE), bottleneck(net, head, SINK))
+    amount = smaller(amount, net.arcs[bridge].residual)
     if amount == INFINITY:
         return False
     net.paths += 1
     push(net, bridge, amount)
     drain(net, tail, SOURCE, amount)
-    drain(net, bridge.head, SINK, amount)
+    drain(net, head, SINK, amount)
     while net.orphans.size > 0:
-        adopt(net, dequeue(&net.orphans))
+        adopt(net, net.nodes + dequeue(&net.orphans))
     return True
 
 
@@ -192,7 +206,7 @@ cdef inline double bottleneck(Network* net, int32_t index, int side) noexcept no
     cdef double least = INFINITY
     cdef int32_t arc = net.nodes[index].parent
     while arc != ROOT:
-        least = smaller(least, outward(net, arc, -side).residual)
+        least = smaller(least, room(net, arc, -side))
         index = net.arcs[arc].head
         arc = net.nodes[index].parent
         net.steps += 2
@@ -201,11 +215,9 @@ cdef inline double bottleneck(Network* net, int32_t index, int side) noexcept no
 
 cdef inline void drain(Network* net, int32_t index, int side, double amount) noexcept nogil:
     cdef int32_t arc = net.nodes[index].parent
-    cdef Arc* link
     while arc != ROOT:
-        link = outward(net, arc, -side)
-        push(net, link, amount)
-        if link.residual <= 0:
+        push(net, outward(arc, -side), amount)
+        if room(net, arc, -side) <= 0:
             make_orphan(net, index)
         index = net.arcs[arc].head
         arc = net.nodes[index].parent
@@ -214,28 +226,37 @@ cdef inline void drain(Network* net, int32_t index, int side, double amount) noe
         make_orphan(net, index)
 
 
-cdef inline void adopt(Network* net, int32_t index) noexcept nogil:
+cdef inline void adopt(Network* net, Node* orphan) noexcept nogil:
     """Give an orphan the parent that is nearest to a root, or else cut it loose."""
-    cdef Node* node = net.nodes + index
-    cdef int32_t arc, depth, best_arc = ORPHAN, best_depth = UNREACHED
-    cdef int side = node.side
-    net.steps += node[1].first_arc - node.first_arc
-    for arc in range(node.first_arc, node[1].first_arc):
-        if net.nodes[net.arcs[arc].head].side == side and outward(net, arc, -side).residual > 0:
-            depth = rooted_depth(net, net.nodes + net.arcs[arc].head)
+    cdef int32_t depth, arc = orphan.first_arc, best_arc = NONE, best_depth = UNREACHED
+    cdef Node* other
+    while arc != NONE:
+        other = net.nodes + net.arcs[arc].head
+        if other.side == orphan.side and room(net, arc, -orphan.side) > 0:
+            depth = rooted_depth(net, other)
             if depth < best_depth:
                 best_arc, best_depth = arc, depth
-    if best_arc != ORPHAN:
-        attach(node, best_arc, net.nodes + net.arcs[best_arc].head)
-        return
+        arc = net.arcs[arc].next
+        net.steps += 1
+    if best_arc == NONE:
+        cut_loose(net, orphan)
+    else:
+        attach(orphan, best_arc, net.nodes + net.arcs[best_arc].head)
+
+
+cdef inline void cut_loose(Network* net, Node* node) noexcept nogil:
+    """Its children become orphans, and the neighbours that could claim it again become active."""
+    cdef int32_t other, arc = node.first_arc
+    cdef int side = node.side
     node.side = LOOSE
-    for arc in range(node.first_arc, node[1].first_arc):
-        index = net.arcs[arc].head
-        if net.nodes[index].side == side:
-            if outward(net, arc, -side).residual > 0:
-                activate(net, index)
-            if net.nodes[index].parent == net.arcs[arc].reverse:
-                make_orphan(net, index)
+    while arc != NONE:
+        other = net.arcs[arc].head
+        if net.nodes[other].side == side:
+            if room(net, arc, -side) > 0:
+                activate(net, other)
+            if net.nodes[other].parent == arc ^ 1:
+                make_orphan(net, other)
+        arc = net.arcs[arc].next
 
 
 cdef inline int32_t rooted_depth(Network* net, Node* start) noexcept nogil:

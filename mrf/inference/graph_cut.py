@@ -14,7 +14,7 @@ from mrf.inference.memory import require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 
-_NODE_BYTES, _LINK_BYTES = 56, 18
+_NODE_BYTES, _LINK_BYTES = 56, 16
 _MOST_LINKS = 2**31 - 1
 
 

@@ -44,7 +44,7 @@ def by_maxflow_cut(unary, weight):
 def by_maxflow_expansion(unary, weight):
     from maxflow.fastmin import aexpansion_grid
 
-    return aexpansion_grid(unary.astype(np.int32), potts_table(unary, weight))
+    return aexpansion_grid(unary.astype(float), potts_table(unary, weight).astype(float))
 
 
 def by_gco(unary, weight):
@@ -68,7 +68,7 @@ def compare(name, solvers, repeats):
 
 
 def segment():
-    compare("segment", {"mrf": by_mrf, "PyMaxflow": by_maxflow_cut}, repeats=20)
+    compare("segment", {"mrf": by_mrf, "PyMaxflow": by_maxflow_cut}, repeats=30)
 
 
 def denoise():
