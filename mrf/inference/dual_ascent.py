@@ -50,8 +50,7 @@ class DualAscent:
 
     def __post_init__(self) -> None:
         checked_count("max_iterations", self.max_iterations)
-        if not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
-            raise ModelError(f"tolerance must be a number, 0 or more, not {self.tolerance!r}")
+        check_tolerance(self.tolerance)
 
     def most_probable(self, query: Query) -> Solution:
         with Incumbent(query) as best:
@@ -72,6 +71,11 @@ class DualAscent:
             if stop or best.proven:
                 return stalled or best.proven
         return False
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not (isinstance(tolerance, Real) and tolerance >= 0):
+        raise ModelError(f"tolerance must be a number, 0 or more, not {tolerance!r}")
 
 
 def start_dual(best: Incumbent) -> Dual:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.engine.cuts import Cut
-from mrf.inference.dual_ascent import DualAscent, start_dual
+from mrf.inference.dual_ascent import DualAscent, check_tolerance, start_dual
 from mrf.inference.graph_cut import GraphCut, finish, network, refusal
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
@@ -32,7 +32,10 @@ class Expansion:
     Parameters
     ----------
     max_iterations : int
-        The most passes over all states. It stops sooner when no move gains anything.
+        The most passes over all states.
+    tolerance : float
+        It has converged when a pass changes no more than this part of the variables. With 0, it
+        goes on until no move gains anything.
 
     Examples
     --------
@@ -43,9 +46,11 @@ class Expansion:
     """
 
     max_iterations: int = 100
+    tolerance: float = 0.01
 
     def __post_init__(self) -> None:
         checked_count("max_iterations", self.max_iterations)
+        check_tolerance(self.tolerance)
 
     def most_probable(self, query: Query) -> Solution:
         cut = attractive_network(query)
@@ -54,10 +59,10 @@ class Expansion:
             solution.method = "expansion"
             return solution
         with Incumbent(query) as best:
-            converged = expand(best, cut, self.max_iterations)
+            converged = expand(best, cut, self.max_iterations, self.tolerance)
             if best.log_score == -np.inf:  # no single move repairs all that the start violates
                 _FEASIBLE_START.ascend(best, start_dual(best), Climb(best))
-                converged = expand(best, cut, self.max_iterations)
+                converged = expand(best, cut, self.max_iterations, self.tolerance)
         return best.solution("expansion", None if converged else "it was still improving")
 
 
@@ -69,11 +74,12 @@ def attractive_network(query: Query) -> Cut:
     return cut
 
 
-def expand(best: Incumbent, cut: Cut, passes: int) -> bool:
-    """Improve the incumbent by moves. Returns whether none is left that gains."""
+def expand(best: Incumbent, cut: Cut, passes: int, tolerance: float = 0) -> bool:
+    """Improve the incumbent by moves. Returns whether they converged."""
     states, counts = best.states.copy(), best.query.factors.cardinalities * best.query.free
     state_count, idle_moves = int(counts.max(initial=0)), 0
     for _ in range(passes):
+        before = states.copy()
         for state in range(state_count):
             if idle_moves == state_count or not best.is_open():
                 break
@@ -82,6 +88,9 @@ def expand(best: Incumbent, cut: Cut, passes: int) -> bool:
             changed = finish(cut, states, take, best.is_open)
             idle_moves = idle_moves + 1 if changed == 0 else 1
         has_gained = best.offer(states)
-        if idle_moves == state_count or not (has_gained and best.is_open()):
-            return idle_moves == state_count or best.query.time_left > 0
+        if not best.is_open():
+            return best.proven
+        changes = np.count_nonzero(states != before)
+        if not has_gained or changes <= tolerance * np.count_nonzero(counts):
+            return True
     return False
