@@ -143,9 +143,9 @@ def estimate(
     )
     query = query._replace(factors=parameters.dense.factors)
     with threads(n_jobs) as workers:
-        loss = table_loss(query, rows, method, workers)
-        start = parameters.given if warm_start else _first_weights(parameters, rows, seed)
         counts = observed_counts(query, rows)
+        loss = table_loss(query, rows, counts, method, workers)
+        start = parameters.given if warm_start else _first_weights(parameters, rows, seed)
         result = _minimise(loss, parameters.dense, counts, rows, start, settings, workers)
     factors = parameters.kept.factors._replace(values=parameters.kept.values(result.weights))
     fitted = FactorGraph.from_snapshot(query.variables, factors)
@@ -154,11 +154,13 @@ def estimate(
     return Estimate(fitted, result.weights, result.objective, result.iterations, result.converged)
 
 
-def table_loss(query: Query, rows: Rows, method: Method, workers: Workers) -> Objective:
+def table_loss(
+    query: Query, rows: Rows, counts: Floats, method: Method, workers: Workers
+) -> Objective:
     """The loss that `method` names, as a function of the query's dense log tables."""
     if method != "pseudolikelihood":
         [whole] = plan_parts(lambda _: query, [(0, 1)], method, lambda _: "the graph")
-        return Likelihood(query, rows, whole, method, workers)
+        return Likelihood(query, rows, counts, whole, method, workers)
     loss = pseudolikelihood(query, rows, workers)
     if isinstance(loss, ByCases) and not loss.term_counts.all():
         name = query.variables.names[int(loss.term_counts.argmin())]

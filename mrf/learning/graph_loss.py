@@ -14,7 +14,7 @@ from mrf.engine.workers import Workers
 from mrf.errors import ModelError
 from mrf.inference.query import Query
 from mrf.learning.examples import Examples
-from mrf.learning.likelihood import Likelihood
+from mrf.learning.likelihood import Likelihood, observed_counts
 from mrf.learning.normalisers import Method, Part, plan_parts, workers_for
 from mrf.learning.optimiser import Objective
 from mrf.learning.pseudolikelihood import ByCases
@@ -122,7 +122,9 @@ class GraphLoss:
         return [self._likelihood(part.span, part.graph.query, part) for part in parts]
 
     def _likelihood(self, span: Span, query: Query, normaliser: Objective) -> _Term:
-        loss = Likelihood(query, self._row(span), normaliser, self._method, self._inner_workers)
+        row = self._row(span)
+        counts = observed_counts(query, row)
+        loss = Likelihood(query, row, counts, normaliser, self._method, self._inner_workers)
         self.parts += loss.parts
         return _Term(self._examples.nodes_of(span), self._examples.part(span), loss)
 

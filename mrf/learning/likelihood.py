@@ -28,13 +28,21 @@ _PART_FACTORS = 2**15
 
 
 class Likelihood:
-    """Call it with log tables, laid out as the query's, for the loss and its gradient."""
+    """Call it with log tables, laid out as the query's, for the loss and its gradient.
+
+    `counts` are the rows' `observed_counts`.
+    """
 
     def __init__(
-        self, query: Query, rows: Rows, normaliser: Normaliser, method: Method, workers: Workers
+        self,
+        query: Query,
+        rows: Rows,
+        counts: Floats,
+        normaliser: Normaliser,
+        method: Method,
+        workers: Workers,
     ) -> None:
         self._normaliser, self._total = normaliser, rows.total
-        counts = observed_counts(query, rows)
         self._seen = np.flatnonzero(counts)
         self._counts = counts[self._seen]
         self._gaps = None if rows.is_complete else _Gaps(query, rows, method, workers)

@@ -160,7 +160,9 @@ def _encode_array(variables: Variables, data: Any, hidden: set[int]) -> Ints:
     if missing.any():
         values = np.where(missing, np.int32(FREE), values)
     states = np.full((len(variables), len(values)), FREE, np.int32)
-    states[seen] = values.T
+    step = 64 + 2**16 // (len(seen) + 1)  # a block of rows is transposed within the cache
+    for first in range(0, len(values), step):
+        states[seen, first : first + step] = values[first : first + step].T
     return states
 
 

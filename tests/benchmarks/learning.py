@@ -5,12 +5,19 @@ python tests/benchmarks/learning.py [ising] [trees] [rows] [chains]
 
 import itertools
 import warnings
+from functools import partial
 
 import numpy as np
 from harness import best_time, data_folder, header, row, run_parts
 
 import mrf
+from mrf.engine.workers import Workers
+from mrf.files import read_bytes
+from mrf.inference.query import Query
 from mrf.learning import GraphCRF, chow_liu, estimate, sparse_graph
+from mrf.learning.estimation import table_loss
+from mrf.learning.likelihood import observed_counts
+from mrf.learning.rows import Rows
 from mrf.linear_chain import CRF
 
 SPINS = np.array([-1, 1])
@@ -30,7 +37,7 @@ def edges_of(model):
 
 
 def regressions(data, graph, **settings):
-    """Each node's coefficients on its neighbours, by the quicker of one process and threads."""
+    """Each node's coefficients on its neighbours, by the quicker of one process and several."""
     from joblib import Parallel, delayed
     from sklearn.linear_model import LogisticRegression
 
@@ -45,7 +52,7 @@ def regressions(data, graph, **settings):
     def run(jobs):
         return np.array(Parallel(jobs)(map(delayed(regress), graph)))
 
-    timings = [best_time(lambda jobs=jobs: run(jobs), patience=3) for jobs in (1, -1)]
+    timings = [best_time(partial(run, jobs), patience=3) for jobs in (1, -1)]
     seconds, couplings = min(timings, key=lambda timing: timing[0])
     return seconds, (couplings + couplings.T) / 2
 
@@ -56,9 +63,13 @@ def ising():
     complete.add_factors(np.arange(100)[:, None], np.ones((100, 2)))
     complete.add_factors(list(itertools.combinations(range(100), 2)), np.ones((4950, 2, 2)))
     header("graph", "mrf s", "scikit-learn s", "ratio", "agreement")
-    for name, model in ("the grid", grid), ("all 4,950 pairs", complete):
-        ours, result = best_time(lambda m=model: estimate(m, data, "pseudolikelihood"))
-        theirs, couplings = regressions(data, model.to_networkx(), C=np.inf)
+    for name, model, c2 in (
+        ("the grid", grid, 0),
+        ("all pairs", complete, 0),
+        ("all pairs, L2", complete, 1),
+    ):
+        ours, result = best_time(partial(estimate, model, data, "pseudolikelihood", c2=c2))
+        theirs, couplings = regressions(data, model.to_networkx(), C=1 if c2 else np.inf)
         pairs = [factor for factor in result.model.factors if len(factor.scope) == 2]
         gap = max(abs(SPINS @ f.log_table @ SPINS / 4 - couplings[f.scope]) for f in pairs)
         row(name, ours, theirs, theirs / ours, f"couplings within {gap:.4f}")
@@ -83,7 +94,7 @@ def trees():
         edges = [(rng.integers(child), child) for child in range(1, count)]
         model.add_factors(edges, log=rng.normal(size=(count - 1, states, states)))
         frame = pd.DataFrame(mrf.sample(model, rows, seed=0)).add_prefix("v")
-        ours, tree = best_time(lambda f=frame: chow_liu(f))
+        ours, tree = best_time(partial(chow_liu, frame))
         theirs, dag = best_time(lambda f=frame: TreeSearch(f, "v0").estimate(show_progress=False))
         same = edges_of(tree) == set(map(frozenset, dag.edges))
         row(count, states, rows, ours, theirs, theirs / ours, same)
@@ -91,27 +102,24 @@ def trees():
 
 def rows():
     model, data = ising_grid(1_000_000)
-    warnings.simplefilter("ignore", mrf.ConvergenceWarning)
-    header("rows", "whole fit s", "iterations", "ms for each evaluation")
-    for count in 1000, 30_000, 1_000_000:
-        seconds, result = best_time(lambda n=count: estimate(model, data[:n]))
-        row(count, seconds, result.iterations, 1000 * evaluation_time(model, data[:count]))
-
-
-def evaluation_time(model, data):
-    from mrf.engine.workers import Workers
-    from mrf.inference.query import Query
-    from mrf.learning.estimation import table_loss
-    from mrf.learning.rows import Rows
-
-    query = Query.of(model)
-    loss = table_loss(query, Rows.of(query.variables, data), "likelihood", Workers(1))
-    return best_time(lambda: loss(query.factors.values), repeats=100)[0]
+    query, sizes = Query.of(model), (1000, 30_000, 1_000_000)
+    losses = []
+    for size in sizes:
+        encoded = Rows.of(query.variables, data[:size])
+        counts = observed_counts(query, encoded)
+        losses.append(table_loss(query, encoded, counts, "likelihood", Workers(1)))
+    # The losses take turns, so that a slow moment of the machine falls on all of them.
+    turns = [[best_time(partial(f, query.factors.values))[0] for f in losses] for _ in range(100)]
+    header("rows", "whole fit s", "iterations", "ms for the loss and its gradient")
+    for size, each in zip(sizes, np.min(turns, axis=0), strict=True):
+        seconds, result = best_time(partial(estimate, model, data[:size]))
+        row(size, seconds, result.iterations, 1000 * each)
 
 
 def chunking(count):
-    text = next((data_folder() / "conll2000").glob("train*"))
-    blocks = mrf.files.read_bytes(text).decode().strip().split("\n\n")[:count]
+    blocks = (
+        read_bytes(data_folder() / "conll2000" / "train.txt").decode().strip().split("\n\n")[:count]
+    )
     sentences = [[line.split() for line in block.splitlines()] for block in blocks]
 
     def token(sentence, i):
@@ -145,7 +153,7 @@ def chains():
             ("GraphCRF", GraphCRF(directed=True), graphs),
             ("GraphCRF, edges in reverse order", GraphCRF(directed=True), shuffled),
         ]:
-            seconds, _ = best_time(lambda crf=crf, inputs=inputs, y=y: crf.fit(inputs, y))
+            seconds, _ = best_time(partial(crf.fit, inputs, y))
             base = base or seconds
             row(name, trainer, seconds, crf.n_iter_, f"{crf.objective_:.2f}", seconds / base)
 

@@ -65,7 +65,8 @@ def test_loss_and_gradient(seed, method, missing, monkeypatch):
     parameters = Parameters.of_tables(query)
     tables, given = parameters.dense, parameters.given
     rows = Rows.of(query.variables, data, weights)
-    loss = table_loss(query._replace(factors=tables.factors), rows, method, Workers(1))
+    query = query._replace(factors=tables.factors)
+    loss = table_loss(query, rows, likelihood.observed_counts(query, rows), method, Workers(1))
 
     value, slopes = loss(tables.values(given))
     assert value == pytest.approx(enumerated_loss(model, data, weights, method), abs=1e-8)
