@@ -22,13 +22,11 @@ from mrf.engine.spans import Span
 from mrf.errors import IntractableError, ModelError
 from mrf.files import StrPath
 from mrf.inference import methods, questions
-from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
-from mrf.inference.query import Query
 from mrf.learning.examples import LARGEST_FEATURE, Examples
 from mrf.learning.graph_loss import GraphLoss, Layout
-from mrf.learning.normalisers import Method, check_method
+from mrf.learning.normalisers import Method, check_method, is_narrow
 from mrf.learning.optimiser import Settings
 from mrf.learning.training import threads, train
 from mrf.model.factor_graph import FactorGraph
@@ -36,7 +34,6 @@ from mrf.model.variables import Variables
 
 KIND = "graph CRF"
 VERSION = 1
-_NARROW_WORK = 1e7  # clique entries
 _PREDICTING_BP = LoopyBP(tolerance=1e-4)  # far below the error of the approximation itself
 
 Inference = str | methods.Method
@@ -104,7 +101,8 @@ class GraphCRF:
         self._require_memory(examples, len(labels), layout.size)
         with threads(self.n_jobs) as workers:
             loss = GraphLoss(examples, states, layout, self.method, self.memory_limit, workers)
-            result = train(loss, np.zeros(layout.size), settings, workers, loss.parts)
+            scales = layout.step_scales(examples)
+            result = train(loss, np.zeros(layout.size), settings, workers, loss.parts, scales)
         self.classes_ = _label_array(labels)
         self.node_weights_, self.edge_weights_ = layout.unpack(result.weights)
         self.objective_, self.n_iter_ = result.objective, result.iterations
@@ -259,7 +257,7 @@ class GraphCRF:
             nodes, graph = examples.nodes_of(span), self._graph(examples, span)
             if nodes.start == nodes.stop:
                 continue
-            if method in (None, "exact") and self._is_narrow(graph):
+            if method in (None, "exact") and is_narrow(graph, self.memory_limit):
                 yield nodes, ask(graph, method="exact")
             elif stop - first > 1:
                 waiting += [(number, number + 1) for number in reversed(range(first, stop))]
@@ -268,10 +266,6 @@ class GraphCRF:
                     yield nodes, ask(graph, method=method or default)
                 except IntractableError as error:
                     raise IntractableError(f"example {first}: {error}") from None
-
-    def _is_narrow(self, graph: FactorGraph) -> bool:
-        tree = JunctionTree.search(Query.of(graph, self.memory_limit), runs=0)
-        return tree.fits() and (tree.width <= 1 or tree.work <= _NARROW_WORK)
 
 
 def _label_array(labels: list[Any]) -> NDArray[Any]:

@@ -33,9 +33,25 @@ class Layout(NamedTuple):
     directed: bool
 
     @property
+    def cells(self) -> int:
+        """The weights of one edge feature."""
+        return self.labels**2 if self.directed else self.labels * (self.labels + 1) // 2
+
+    @property
     def size(self) -> int:
-        cells = self.labels**2 if self.directed else self.labels * (self.labels + 1) // 2
-        return self.node_features * self.labels + self.edge_features * cells
+        return self.node_features * self.labels + self.edge_features * self.cells
+
+    def step_scales(self, examples: Examples) -> Floats:
+        """The optimiser's `scales`: a large or frequent feature takes smaller steps."""
+        on_edges = examples.edge_features
+        on_edges = np.ones((len(examples.edges), 1)) if on_edges is None else on_edges
+        scales = []
+        for features, count in (examples.node_features, self.labels), (on_edges, self.cells):
+            totals = abs(features).sum(axis=0)
+            sizes = np.maximum((features * features).sum(axis=0) / np.maximum(totals, 1e-30), 1)
+            # The power is weak because frequent features overlap, which flattens the loss.
+            scales.append(np.repeat((1 + totals / sizes / (20 * count)) ** -0.175 / sizes, count))
+        return np.concatenate(scales)
 
     def unpack(self, weights: Floats) -> tuple[Floats, Floats]:
         """The (node features, labels) and (edge features, labels, labels) weights."""

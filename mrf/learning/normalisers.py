@@ -16,6 +16,7 @@ from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.loopy import BeliefGraph, LoopyBP
 from mrf.inference.memory import format_bytes
 from mrf.inference.query import Query
+from mrf.model.factor_graph import FactorGraph
 
 Method = Literal["likelihood", "pseudolikelihood", "bp"] | LoopyBP
 Normaliser = Callable[[Floats], tuple[float, Floats]]  # log tables -> log Z and expected counts
@@ -23,6 +24,7 @@ Normaliser = Callable[[Floats], tuple[float, Floats]]  # log tables -> log Z and
 _TRAINING_BP = LoopyBP(damping=0.3, tolerance=1e-6)
 _PASSES = 30  # over a tree, that the search for it may count on
 _PART_WORK = 2**23  # clique entries of a part that is small enough to run beside others
+_NARROW_WORK = 1e7  # clique entries, which take about 30 ms
 
 
 def check_method(method: Any) -> None:
@@ -79,6 +81,12 @@ def plan_parts(
                 f"{format_bytes(tree.memory())} of memory. "
                 'Use method="pseudolikelihood" (or "bp"), which suits wide graphs'
             )
+
+
+def is_narrow(model: FactorGraph, memory_limit: float) -> bool:
+    """Whether exact inference is so cheap that no approximation is worth its error."""
+    tree = JunctionTree.search(Query.of(model, memory_limit), runs=0)
+    return tree.fits() and (tree.width <= 1 or tree.work <= _NARROW_WORK)
 
 
 def workers_for(parts: Iterable[Part], workers: Workers) -> Workers:

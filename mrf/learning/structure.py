@@ -15,7 +15,7 @@ from mrf.errors import ModelError
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
 from mrf.learning.coordinates import contrasts, frequencies
 from mrf.learning.estimation import fit
-from mrf.learning.normalisers import Method, check_method
+from mrf.learning.normalisers import Method, check_method, is_narrow
 from mrf.learning.optimiser import Settings, check_number
 from mrf.learning.pairs import AllPairs, block_reduce, pair_counts
 from mrf.learning.rows import Rows, variables_of
@@ -64,7 +64,7 @@ def chow_liu(
     order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
     edges = [[int(parents[child]), child] for child in order[1:].tolist()]
     if c2 or not rows.is_complete:
-        blank = blank_model(variables, [[0], *edges])
+        blank = _blank_model(variables, [[0], *edges])
         return fit(blank, rows, c2=c2, memory_limit=memory_limit, n_jobs=n_jobs)
     blocks = [slice(starts[v], starts[v + 1]) for v in range(len(variables))]
     tables = [([0], _log_shares(counts.diagonal()[blocks[0]]))]
@@ -79,7 +79,7 @@ def sparse_graph(
     weights: Any = None,
     c1: float | None = None,
     c2: float = 0.0,
-    method: Method = "pseudolikelihood",
+    method: Method | None = None,
     memory_limit: float = DEFAULT_MEMORY_LIMIT,
     n_jobs: int | None = None,
 ) -> FactorGraph:
@@ -95,7 +95,8 @@ def sparse_graph(
         The penalty on the couplings, in units in which each variable has the variance 1. A larger
         one gives fewer edges. By default, it is just above what noise can overcome.
     c2, method, memory_limit, n_jobs
-        For the `fit` of the chosen graph, which has no L1 penalty.
+        For the `fit` of the chosen graph, which has no L1 penalty. By default it is by the
+        likelihood if that is cheap, and otherwise by the pseudo-likelihood.
 
     Examples
     --------
@@ -104,7 +105,7 @@ def sparse_graph(
     >>> list(model.to_networkx().edges)
     [(0, 1)]
     """
-    check_method(method)
+    check_method(method or "likelihood")
     check_number("c2", c2)
     if c1 is not None:
         check_number("c1", c1)
@@ -117,11 +118,12 @@ def sparse_graph(
     with threads(n_jobs) as workers:
         linked = _Selection(variables.cardinalities, _complete(rows), workers).edges(c1)
     scopes = [[v] for v in range(len(variables))] + np.argwhere(linked).tolist()
-    blank = blank_model(variables, scopes)
+    blank = _blank_model(variables, scopes)
+    method = method or ("likelihood" if is_narrow(blank, memory_limit) else "pseudolikelihood")
     return fit(blank, rows, method, c2=c2, memory_limit=memory_limit, n_jobs=n_jobs)
 
 
-def blank_model(variables: Variables, scopes: list[list[int]]) -> FactorGraph:
+def _blank_model(variables: Variables, scopes: list[list[int]]) -> FactorGraph:
     """A uniform model with a table on each scope of variable indices."""
     tables = [(scope, np.zeros(variables.shape(scope))) for scope in scopes]
     return FactorGraph.from_snapshot(variables, flatten_singles(variables.cardinalities, tables))

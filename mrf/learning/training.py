@@ -76,6 +76,7 @@ def train(
     settings: Settings,
     workers: Workers,
     parts: Sequence[Part] = (),
+    scales: Floats | None = None,
 ) -> Result:
     """`minimise`, with a progress bar, and a warning if it or one of `parts` has not converged."""
     with progress_bar("fitting") as bar:
@@ -84,7 +85,7 @@ def train(
             bar.set_postfix_str(f"objective {state.objective:.8g}", refresh=False)
             bar.update()
 
-        result = minimise(objective, start, settings, callback=show, workers=workers)
+        result = minimise(objective, start, settings, scales=scales, callback=show, workers=workers)
     if not all(part.has_converged for part in parts):
         result = result._replace(reason="bp")
     if not result.converged:

@@ -123,6 +123,13 @@ def test_edges_help(method):
     assert crf.score(X_test, y_test) > alone.score(X_test, y_test) + 0.05
 
 
+def test_features_need_no_scaling():
+    X, y = noisy_blobs(8, 6, 0)
+    plain = GraphCRF(c2=1e-4).fit(X, y)
+    scaled = GraphCRF(c2=1e-4).fit([(nodes * [1e5, 1], edges) for nodes, edges in X], y)
+    assert scaled.objective_ == pytest.approx(plain.objective_, rel=1e-3)
+
+
 def test_a_wide_example_is_named_with_what_to_do():
     X, y = (a + b for a, b in zip(noisy_blobs(2, 4, 0), noisy_blobs(1, 40, 0), strict=True))
     with pytest.raises(mrf.IntractableError, match='example 2 .*method="pseudolikelihood"'):

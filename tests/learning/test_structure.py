@@ -55,6 +55,16 @@ def test_strong_couplings_bring_no_false_edges():
     assert edges_of(sparse_graph(mrf.sample(truth, 30_000, seed=0))) == edges_of(truth)
 
 
+def test_a_wide_graph_is_fitted_too():
+    truth = mrf.FactorGraph([2] * 60)
+    truth.add_factors(list(nx.random_regular_graph(10, 60, seed=0).edges), mrf.Potts(0.15))
+    data = mrf.sample(truth, 20_000, method="gibbs", seed=0)
+    fitted = sparse_graph(data)
+    assert edges_of(fitted) == edges_of(truth)
+    tables = [factor.log_table for factor in fitted.factors[60:]]
+    assert np.mean(np.diff(np.diff(tables), axis=1)) / 2 == pytest.approx(0.15, abs=0.005)
+
+
 def test_noise_has_no_edges_unless_the_penalty_is_low():
     data = np.random.default_rng(0).integers(3, size=(500, 8))
     assert not edges_of(sparse_graph(data))
@@ -98,9 +108,9 @@ def test_a_frame_keeps_its_names_and_labels(learn):
 
 @pytest.mark.parametrize("learn", [chow_liu, sparse_graph])
 def test_copies_constants_and_single_columns(learn):
-    column = np.arange(200) % 2
+    column = (np.arange(2000) % 10 == 0).astype(int)
     model = learn(np.column_stack([column, 0 * column, column]))
-    np.testing.assert_allclose(mrf.infer(model).marginal(0, 2), np.eye(2) / 2, atol=1e-5)
+    np.testing.assert_allclose(mrf.infer(model).marginal(0, 2), np.diag([0.9, 0.1]), atol=1e-5)
     assert mrf.infer(learn([[0], [1], [1], [1]])).marginal(0) == pytest.approx([0.25, 0.75])
     assert mrf.infer(learn([[0, 0]])).marginal(0) == [1]
 
@@ -110,7 +120,7 @@ def test_missing_values_and_a_penalty():
     data = mrf.sample(truth, 40_000, seed=0)
     data = np.ma.array(data, mask=np.random.default_rng(0).random(data.shape) < 0.2)
     with pytest.warns(UserWarning, match="complete rows"):
-        fits = [chow_liu(data), sparse_graph(data, method="likelihood")]
+        fits = [chow_liu(data), sparse_graph(data)]
     for fitted in fits:
         assert edges_of(fitted) == edges_of(truth)
         assert largest_error(fitted, truth) < 0.015

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @click.option(
     "--method",
     type=click.Choice(["likelihood", "pseudolikelihood", "bp"]),
-    help="[default: likelihood; for a sparse structure, pseudolikelihood]",
+    help="[default: likelihood; for a sparse structure that is wide, pseudolikelihood]",
 )
 @click.option("--c1", type=float, help="The L1 penalty; for a sparse structure, on its edges.")
 @click.option("--c2", type=float, default=0.0, help="The L2 penalty.")
@@ -57,6 +57,7 @@ def command(
     """
     import numpy as np
 
+    from mrf.io.observations import read_observations
     from mrf.learning import chow_liu, fit, sparse_graph
 
     is_tree = graph is None and structure != "sparse"
@@ -68,7 +69,12 @@ def command(
         if os.path.exists(output) and os.path.samefile(source, output):
             raise click.UsageError(f"the model would overwrite {source}")
 
-    table = _read(data, graph, weight, exact_labels)
+    table = read_observations(
+        data, graph, weight_column=weight, allow_missing=True, exact_labels=exact_labels
+    )
+    for name, labels in table.labels.items():
+        if not labels:
+            raise table.table.error(None, f"column {name!r} has no value")
     column = table.weight_column
     rows = np.ma.masked_less(table.states, 0)
     weights = None if column is None else table.table.numbers(column)
@@ -78,9 +84,7 @@ def command(
     elif is_tree:
         model = chow_liu(rows, table.labels, **options)
     else:
-        model = sparse_graph(
-            rows, table.labels, c1=c1, method=method or "pseudolikelihood", **options
-        )
+        model = sparse_graph(rows, table.labels, c1=c1, method=method, **options)
     mrf.io.write_model(model, output)
 
     edges = [list(edge) for edge in model.to_networkx().edges]
@@ -96,38 +100,6 @@ def command(
         shown = ", ".join(map("-".join, edges[:20])) + (", ..." if len(edges) > 20 else "")
         lines = {name: value for name, value in summary.items() if value}
         print_table([*lines.items(), ("edges", f"{len(edges)}: {shown}" if edges else 0)])
-
-
-def _read(path: str, graph: str | None, weight: str | None, exact_labels: bool) -> Observations:
-    from mrf.io.observations import read_observations
-
-    options: dict[str, Any] = {"allow_missing": True, "exact_labels": exact_labels}
-    if graph is None:
-        data = _read_alone(path, weight, options)
-    else:
-        data = read_observations(path, graph, weight_column=weight, **options)
-    for name, labels in data.labels.items():
-        if not labels:
-            raise data.table.error(None, f"column {name!r} has no value")
-    return data
-
-
-def _read_alone(path: str, weight: str | None, options: dict[str, Any]) -> Observations:
-    """Without a graph, each column but the weights is a variable."""
-    import networkx as nx
-    import numpy as np
-
-    from mrf.io.observations import Observations
-    from mrf.io.tables import Table
-
-    table = Table(path)
-    weight = table.column(weight) if weight else table.find("probability") or table.find("count")
-    columns = {name: table.states(name, **options) for name in table.names if name != weight}
-    if not columns:
-        raise table.error(None, "it has no column but the weights")
-    labels, states = zip(*columns.values(), strict=True)
-    named = dict(zip(columns, labels, strict=True))
-    return Observations(table, nx.empty_graph(named), named, np.stack(states).T, weight)
 
 
 def _blank(data: Observations, pairwise: bool) -> mrf.FactorGraph:
