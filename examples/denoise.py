@@ -20,7 +20,7 @@ noisy = clean + np.random.default_rng(0).normal(0, NOISE, clean.shape)
 log_likelihood = -((noisy[:, :, None] - np.arange(LEVELS)) ** 2) / (2 * NOISE**2)
 model = mrf.grid_model(log_likelihood, mrf.TruncatedLinear(weight=1.0, cap=2))
 posterior = mrf.infer(model, method=mrf.LoopyBP(damping=0.1, tolerance=1e-3))
-print(f"{posterior} after {posterior.iterations} iterations")
+print(f"{posterior!r} after {posterior.iterations} iterations")
 
 beliefs = posterior.marginals.reshape(SIDE, SIDE, LEVELS)
 images = {"clean": clean, "noisy": noisy, "posterior mean": beliefs @ np.arange(LEVELS)}

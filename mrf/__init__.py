@@ -12,6 +12,8 @@ from mrf.errors import ZeroProbabilityError as ZeroProbabilityError
 
 if TYPE_CHECKING:
     from mrf import io as io
+    from mrf import learning as learning
+    from mrf import linear_chain as linear_chain
     from mrf import markov as markov
     from mrf.inference.auto import Auto as Auto
     from mrf.inference.dual_ascent import DualAscent as DualAscent

@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mrf.display import Display, Displayable
 from mrf.engine import tables
 from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.errors import ModelError
 from mrf.inference.query import Query
 from mrf.model.variables import Variables
+
+_MOST_STATES_SHOWN = 8
 
 
 class Details(Protocol):
@@ -35,7 +39,7 @@ class Convergence(NamedTuple):
     effective_sample_size: float | None = None
 
 
-class Posterior:
+class Posterior(Displayable):
     """The distribution of a model's variables given the evidence.
 
     Attributes
@@ -126,13 +130,25 @@ class Posterior:
     def _starts(self) -> Any:
         return starts_of(self._variables.cardinalities)
 
+    def _display(self) -> Display:
+        def chances(name: Hashable) -> str:
+            pairs = zip(self.states(name), self.marginal(name), strict=True)
+            shown = [f"{label}: {p:.4g}" for label, p in islice(pairs, _MOST_STATES_SHOWN)]
+            return ", ".join(shown + ["..."] * (len(self.states(name)) > _MOST_STATES_SHOWN))
+
+        rows = ((name, chances(name)) for name in self.variables)
+        title = f"Posterior ({self.method}): log Z {'=' if self.exact else '~'} {self.log_z:.6g}"
+        table = Display.of_first(title, ("variable", "marginal"), rows, len(self._variables))
+        bounds = "Approximate. The true log Z is from {:.6g} to {:.6g}.".format(*self.log_z_bounds)
+        return _qualified(table, self.exact, bounds, self.convergence)
+
     def __repr__(self) -> str:
         about = f"{len(self._variables)} variables, {self.method}"
         about += "" if self.converged else ", not converged"
         return f"<Posterior: {about}, log Z {'=' if self.exact else '~'} {self.log_z:.6g}>"
 
 
-class Solution:
+class Solution(Displayable):
     """An assignment and its score.
 
     Attributes
@@ -186,6 +202,14 @@ class Solution:
         """Each variable's state label, by name."""
         return self._variables.decode(self.states)
 
+    def _display(self) -> Display:
+        labels = self._variables.labels
+        rows = ((self.variables[v], labels(v)[state]) for v, state in enumerate(self.states))
+        title = f"Solution ({self.method}): log score {self.log_score:.6g}"
+        table = Display.of_first(title, ("variable", "state"), rows, len(self.states))
+        bound = f"No assignment scores above {self.upper_bound:.6g}."
+        return _qualified(table, self.optimal, bound, self.convergence)
+
     def __repr__(self) -> str:
         shown = repr(self.assignment) if len(self.states) <= 8 else f"{len(self.states)} variables"
         return f"<Solution {shown}: log score {self.log_score:.6g}>"
@@ -201,6 +225,12 @@ class Draws(NamedTuple):
     @property
     def converged(self) -> bool:
         return self.convergence.doubt is None
+
+
+def _qualified(table: Display, is_proven: bool, bounds: str, convergence: Convergence) -> Display:
+    """A result's table with notes on how far it can be trusted."""
+    doubts = [f"It has not converged: {convergence.doubt}."] if convergence.doubt else []
+    return table if is_proven else table._replace(notes=[*table.notes, bounds, *doubts])
 
 
 def _rounding_at(log_weight: float) -> float:

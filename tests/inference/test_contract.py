@@ -181,6 +181,16 @@ def test_the_top_zero(name):
     assert mrf.top_k(model_of("a"), 0, method=QUICK[name]) == []
 
 
+def test_results_print_as_tables_with_their_caveats():
+    model = mrf.FactorGraph({"<b>": ["no", "yes"], "b": 2, "c": 2})
+    model.add_factors([("<b>", "b"), ("b", "c"), ("<b>", "c")], [[1, 3], [3, 1]])
+    assert "no: 0.5, yes: 0.5" in str(mrf.infer(model))
+    assert "Approximate" not in str(mrf.infer(model))
+    assert "Approximate" in str(mrf.infer(model, method="trw"))
+    assert "&lt;b&gt;" in mrf.most_probable(model)._repr_html_()
+    assert "No assignment scores above" in str(mrf.most_probable(model, method="trw"))
+
+
 def test_a_method_that_does_not_apply_names_those_that_do():
     with pytest.raises(mrf.ModelError, match="'mean_field' is not a method for sample.*'gibbs'"):
         mrf.sample(model_of("a"), 1, method="mean_field")
