@@ -1,26 +1,33 @@
-"""The text of the built-in templates. A model keeps its own copy, so these may change."""
+"""The text of the built-in templates. A model keeps its own copy, so these may change.
+
+They were chosen on held-out parts of French, English and Chinese training data.
+"""
 
 from __future__ import annotations
 
 # What `mrf train` gives to `CRF` with these templates.
-SETTINGS = {"all_possible_states": False, "c2": 0.1}
+SETTINGS = {"all_possible_states": False, "c2": 0.05}
 
 _WORD = """
     bias %x[0,0] %lower[-2,0] %lower[-1,0] %lower[0,0] %lower[1,0] %lower[2,0]
     %lower[-1,0]/%lower[0,0] %lower[0,0]/%lower[1,0]
-    %prefix[0,0,1] %prefix[0,0,2] %prefix[0,0,3]
-    %suffix[0,0,1] %suffix[0,0,2] %suffix[0,0,3] %suffix[0,0,4]
+    %prefix[0,0,1] %prefix[0,0,2] %prefix[0,0,3] %prefix[0,0,4] %prefix[0,0,5] %prefix[0,0,6]
+    %suffix[0,0,1] %suffix[0,0,2] %suffix[0,0,3] %suffix[0,0,4] %suffix[0,0,5] %suffix[0,0,6]
+    %suffix[-1,0,2] %suffix[-1,0,3] %suffix[1,0,2] %suffix[1,0,3]
     %shape[-1,0] %shape[0,0] %shape[1,0]
+    %shape[-1,0]/%shape[0,0] %shape[0,0]/%shape[1,0] %shape[0,0]/%suffix[0,0,2]
 """
 _CHARACTER = """
-    bias %x[-2,0] %x[-1,0] %x[0,0] %x[1,0] %x[2,0]
-    %x[-2,0]/%x[-1,0] %x[-1,0]/%x[0,0] %x[0,0]/%x[1,0] %x[1,0]/%x[2,0] %x[-1,0]/%x[1,0]
-    %shape[-1,0]/%shape[0,0]/%shape[1,0]
+    bias %x[-1,0] %x[0,0] %x[1,0] %x[-1,0]/%x[0,0] %x[0,0]/%x[1,0] %x[-1,0]/%x[1,0]
+    %shape[0,0] %shape[-1,0]/%shape[0,0] %shape[0,0]/%shape[1,0]
+    %shape[-1,0]/%shape[0,0]/%shape[1,0] %shape[-1,0]/%x[0,0] %x[0,0]/%shape[1,0]
 """
 _TAG = """
     %x[-2,C] %x[-1,C] %x[0,C] %x[1,C] %x[2,C]
     %x[-2,C]/%x[-1,C] %x[-1,C]/%x[0,C] %x[0,C]/%x[1,C] %x[1,C]/%x[2,C]
     %x[-2,C]/%x[-1,C]/%x[0,C] %x[-1,C]/%x[0,C]/%x[1,C] %x[0,C]/%x[1,C]/%x[2,C]
+    %lower[-1,0]/%x[0,C] %lower[0,0]/%x[0,C] %lower[1,0]/%x[0,C]
+    %lower[0,0]/%x[-1,C] %lower[0,0]/%x[1,C]
 """
 
 

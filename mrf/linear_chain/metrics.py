@@ -14,6 +14,7 @@ from itertools import chain
 from operator import eq
 from typing import Any
 
+from mrf.display import Display, Displayable
 from mrf.errors import ModelError
 from mrf.linear_chain.spans import find_spans, guess_scheme, scheme_named
 
@@ -42,7 +43,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Report(Counts):
+class Report(Counts, Displayable):
     """The counts over all types, and so the micro-averages, and those of each type."""
 
     by_type: Mapping[str, Counts]
@@ -51,6 +52,15 @@ class Report(Counts):
     def of(cls, gold: Counter[str], predicted: Counter[str], correct: Counter[str]) -> Report:
         by_type = {t: Counts(gold[t], predicted[t], correct[t]) for t in sorted(gold | predicted)}
         return cls(gold.total(), predicted.total(), correct.total(), by_type)
+
+    def _display(self) -> Display:
+        def row(name: str, c: Counts) -> list[object]:
+            percentages = (f"{100 * ratio:.2f}" for ratio in (c.precision, c.recall, c.f1))
+            return [name, *percentages, c.gold, c.predicted, c.correct]
+
+        headings = ["", "precision", "recall", "F1", "gold", "predicted", "correct"]
+        rows = (row(name, counts) for name, counts in self.by_type.items() if name)
+        return Display("", [headings, *rows, row("all", self)])
 
 
 def span_report(

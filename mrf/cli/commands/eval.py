@@ -31,7 +31,7 @@ def command(
     It prints the accuracy, and the precision, recall and F1 of each type of span or, if the labels
     mark no spans, of each label.
     """
-    from mrf.cli.scores import COUNTS, RATIOS, headline, score
+    from mrf.cli.scores import as_data, headline, reports
     from mrf.io.corpora.conventions import Conventions
     from mrf.io.corpora.reader import labelled_blocks
     from mrf.io.corpora.tagging import encode
@@ -46,17 +46,11 @@ def command(
         gold += block.labels()
         found += block.by_sentence([conventions.labels[state] for state in states.tolist()])
     conventions.check_labels(corpus, gold)
-    scores = score(gold, found, strict, scheme)
+    tokens, spans = reports(gold, found, strict, scheme)
+    scores = as_data(len(gold), tokens, spans)
     if style == "json":
         print_json(scores)
         return
-    print_table(
-        [*((name, f"{scores[name]:,}") for name in ("sentences", "tokens")), *headline(scores)]
-    )
-    click.echo()
-    kind = "type" if "types" in scores else "label"
-    rows = [
-        [name or "word", *(f"{100 * row[r]:.2f}" for r in RATIOS), *(row[c] for c in COUNTS)]
-        for name, row in [*scores[f"{kind}s"].items(), *[("all", scores)] * ("types" in scores)]
-    ]
-    print_table([[kind, "precision", "recall", "F1", *COUNTS], *rows])
+    sizes = [(name, f"{scores[name]:,}") for name in ("sentences", "tokens")]
+    print_table([*sizes, *headline(scores)])
+    click.echo(f"\n{spans or tokens}")

@@ -92,7 +92,9 @@ class Conventions:
             raise sample.error(f"the model takes {wanted}, not the format {format!r}")
         if format == "segmented" and not self.segments:
             raise sample.error("is segmented text, but the model does not segment")
-        is_by_character = format == "conll" and sample.has_characters()
+        is_by_character = (
+            sample.has_characters() if format == "conll" else sample.has_tags(self.labels)
+        )
         segment = self.segments and format not in UNLABELLED and not is_by_character
         if format == "conllu":
             label_column, columns = self._conllu_columns(sample, label_column, columns, segment)

@@ -13,6 +13,7 @@ from mrf.io.corpora.conll import CONLLU_ID, DOCUMENT_MARKER
 from mrf.io.corpora.pieces import Piece
 
 _LINES = 500
+_LETTER = re.compile(r"\w")
 _FIELD = re.compile(r"[^ \t]+")
 _CONTENT = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uff00-\uffef]")
@@ -83,6 +84,7 @@ class Sample:
 
     def label_column(self, labels: Collection[str], candidates: Iterable[int]) -> int | None:
         """The first of the columns in which most values are among `labels`."""
+        labels = set(filter(_LETTER.search, labels))  # running text too may end in the label "."
         for column in candidates:
             if _most(-len(row) <= column < len(row) and row[column] in labels for row in self.rows):
                 return column
@@ -96,7 +98,7 @@ class Sample:
 
     def has_characters(self) -> bool:
         """Whether its rows start with single characters."""
-        return _most(len(row[0]) == 1 for row in self.rows)
+        return sum(len(row[0]) == 1 for row in self.rows) >= 0.9 * len(self.rows)
 
     def _declared_names(self) -> str:
         match = _COLUMN_NAMES.match(self.lines[0]) if self.lines else None

@@ -1,0 +1,114 @@
+"""`mrf train`, `tag` and `eval` as whole processes, beside sklearn-crfsuite.
+
+The parts `chunks`, `crfpp` and `parts_of_speech` train both taggers, and then tag a million tokens.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from operator import eq
+from pathlib import Path
+
+from harness import data_folder, header, row, run_parts
+
+import mrf
+from mrf.linear_chain import Template
+from mrf.linear_chain.built_in_templates import SETTINGS
+
+MRF = [sys.executable, "-m", "mrf"]
+PEER = [sys.executable, Path(__file__).resolve().with_name("crfsuite_tagger.py")]
+DATA = data_folder().resolve()
+CONLL = DATA / "conll2000"
+SEQUOIA = DATA / "ud/fr_sequoia/fr_sequoia-ud"
+PUBLISHED = ["--template", CONLL / "crfpp.template", "--min-count", 3, "--c2", 0.5]
+
+
+def run(*command):
+    """A process's seconds and what it printed, as JSON."""
+    start = time.perf_counter()
+    output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
+    return time.perf_counter() - start, json.loads(output or "null")
+
+
+def megabytes(*command):
+    """A process's peak memory. A small parent starts it, since a child inherits the peak."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)"
+    )
+    return run(sys.executable, "-c", script, *command)[1]
+
+
+def accuracy():
+    """The published CRF++ run, and the defaults."""
+    header("corpus", "settings", "seconds", "weights", "objective", "accuracy", "F1", "gold spans")
+    chinese = DATA / "ud/zh_gsdsimp/zh_gsdsimp-ud"
+    for name, settings, train, test, options in [
+        ("CoNLL-2000", "CRF++", CONLL / "train.txt", CONLL / "test.txt", PUBLISHED),
+        ("CoNLL-2000", "defaults", CONLL / "train.txt", CONLL / "test.txt", []),
+        ("Sequoia", "defaults", f"{SEQUOIA}-train.conllu", f"{SEQUOIA}-test.conllu", []),
+        ("GSDSimp", "--segment", f"{chinese}-dev.conllu", f"{chinese}-test.conllu", ["--segment"]),
+    ]:
+        seconds, fit = run(*MRF, "train", train, "-o", "model", "--format", "json", *options)
+        _, scores = run(*MRF, "eval", "model", test, "--format", "json")
+        ratios = (f"{100 * scores[key]:.2f}" if key in scores else "" for key in ("accuracy", "f1"))
+        objective = f"{fit['objective']:.2f}"
+        row(name, settings, seconds, fit["weights"], objective, *ratios, scores.get("gold", ""))
+
+
+def chunks():
+    """CoNLL-2000 with CRF++'s template, and CRFsuite's feature set and c2."""
+    template = CONLL / "crfpp.template"
+    options = ["--template", template, "--seen-labels"]
+    compare(CONLL / "train.txt", CONLL / "test.txt", template, options, {})
+
+
+def crfpp():
+    """The published CRF++ run."""
+    settings = {"all_possible_states": True, "min_count": 3, "c2": 0.5}
+    compare(CONLL / "train.txt", CONLL / "test.txt", CONLL / "crfpp.template", PUBLISHED, settings)
+
+
+def parts_of_speech():
+    """Sequoia with no options, as two columns for the peer's simple reader."""
+    for part in ("train", "test"):
+        with open(part, "w", encoding="utf-8") as file:
+            for rows, labels in zip(*mrf.io.read_corpus(f"{SEQUOIA}-{part}.conllu"), strict=True):
+                for (word,), label in zip(rows, labels, strict=True):
+                    print(word.replace(" ", "_"), label, file=file)
+                print(file=file)
+    Path("template").write_text(Template.words().text)
+    compare("train", "test", "template", [], SETTINGS)
+
+
+def compare(train, test, template, options, settings):
+    header("work", "mrf", "sklearn-crfsuite", "ratio", "check")
+    ours, fit = run(*MRF, "train", train, "-o", "model", "--format", "json", *options)
+    theirs, peer_fit = run(*PEER, "train", template, "peer", train, json.dumps(settings))
+    check = ", ".join(f"{key} {fit[key]:.7g} and {value:.7g}" for key, value in peer_fit.items())
+    row("train, seconds", ours, theirs, theirs / ours, check)
+
+    text = Path(test).read_bytes().rstrip() + b"\n\n"
+    copies = -(-1_000_000 // sum(map(bool, text.splitlines())))
+    Path("million").write_bytes(text * copies)
+    ours = min(run(*MRF, "tag", "model", "million", "-o", "ours")[0] for _ in range(3))
+    theirs, _ = run(*PEER, "tag", template, "peer", "million", "theirs")
+    lines = [
+        list(filter(None, Path(name).read_bytes().splitlines())) for name in ("ours", "theirs")
+    ]
+    check = f"{sum(map(eq, *lines)) / len(lines[1]):.2%} of {len(lines[1]):,} labels agree"
+    row("tag, seconds", ours, theirs, theirs / ours, check)
+
+    Path("five million").write_bytes(text * copies * 5)
+    for name in ("million", "five million"):
+        row(f"tag {name}, MB", megabytes(*MRF, "tag", "model", name, "-o", os.devnull), "", "", "")
+
+
+if __name__ == "__main__":
+    os.environ["PYTHONPATH"] = str(Path(mrf.__file__).resolve().parents[1])
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        run_parts(accuracy, chunks, crfpp, parts_of_speech)

@@ -1,0 +1,184 @@
+import gzip
+import io
+import sys
+
+import pytest
+
+import mrf
+from mrf.io import read_corpus
+from mrf.io.corpora import pieces
+from mrf.io.corpora.tokeniser import Tokeniser, marked_tokens
+
+CONLL = "Zoë NNP B-PER\nsings VBZ O\n\n# SYM O\n"
+CONLL_X = [[("Zoë", "NNP"), ("sings", "VBZ")], [("#", "SYM")]]
+CONLL_Y = [["B-PER", "O"], ["O"]]
+CONLLU = """\
+# text = du 10 000
+1-2|du|_|_|_|_|_|_|_|_
+1|de|de|ADP|_|_|3|case|_|_
+2|le|le|DET|_|Gender=Masc|3|det|_|_
+2.1|x|x|X|_|_|_|_|_|_
+3|10 000|10 000|NUM|_|_|0|root|_|_
+
+1|#|#|_|_|_|0|root|_|_
+
+""".replace("|", "\t")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="corpus.txt", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_corpus(tmp_path / name, **options)
+
+    return read
+
+
+STYLES = {
+    "clean": lambda text: text,
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "blank lines": lambda text: "\n\n" + text.replace("\n\n", "\n \t\n\n\n") + "\n\n",
+    "no final newline": lambda text: text.rstrip("\n"),
+    "trailing spaces": lambda text: text.replace("\n", " \n"),
+}
+TEXTS = [CONLL, CONLLU, "a/X b/Y\nc/X\n", "我 喜欢\n图书馆\n", "A\tw=a\tv:2\nB\tw=b\n\nA\tw=c\n"]
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("text", TEXTS, ids=["conll", "conllu", "slash", "segmented", "crfsuite"])
+def test_the_way_a_file_is_saved_does_not_matter(read, text, style):
+    assert tuple(read(STYLES[style](text))) == tuple(read(text))
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", "   ", " \t"])
+def test_columns(read, separator):
+    assert tuple(read(CONLL.replace(" ", separator))) == (CONLL_X, CONLL_Y)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+def test_pieces_hold_whole_sentences_and_know_their_lines(tmp_path, size):
+    (tmp_path / "a").write_bytes("\ufeffé x\r\n中 y\r\n \r\n\r\nc z".encode())
+    found = list(pieces.whole_sentences(pieces.read_lines(tmp_path / "a", "utf-8", size)))
+    assert b"".join(piece.text for piece in found).decode() == "é x\n中 y\n \n\nc z\n"
+    assert found[0].text.decode().startswith("é x\n中 y\n \n")
+    assert found[-1][1:] == (5, b"c z\n")
+
+
+def test_only_the_document_marker_is_dropped(read):
+    X, y = read("-DOCSTART- -DOCSTART- O\n# SYM O\n\u3000 SP O\na\xa0b\u2028 X O\n\n-DOCSTART-\n")
+    assert (X, y) == ([[("#", "SYM"), ("\u3000", "SP"), ("a\xa0b\u2028", "X")]], [["O"] * 3])
+
+
+def test_a_token_before_a_tab_may_hold_spaces(read):
+    assert read("New York\tLOC\nis\tO\n").sentences == [[("New York",), ("is",)]]
+
+
+def test_choosing_columns(read):
+    assert tuple(read("a X 1\n", label_column=1)) == ([[("a",)]], [["X"]])
+    assert tuple(read("X a 1\n", label_column="0")) == ([[("a", "1")]], [["X"]])
+    assert tuple(read("a b c X\n", columns="2,0")) == ([[("c", "a")]], [["X"]])
+
+
+def test_conllu(read):
+    X, y = read(CONLLU)
+    assert X == [[("de",), ("le",), ("10 000",)], [("#",)]]
+    assert y == [["ADP", "DET", "NUM"], [None]]
+    X, y = read(CONLLU, label_column="upos+FEATS", columns=["form", "head"])
+    assert (X[0][1], y[0][1]) == (("le", "3"), "DET Gender=Masc")
+    spaced = CONLLU.replace("10 000", "10").replace("\t", " ")
+    assert read(spaced, "a.conllu").labels == read(CONLLU).labels
+    plus = "# global.columns = ID FORM NE\n1\tAda\tB-PER\n"
+    assert tuple(read(plus, label_column="ne")) == ([[("Ada",)]], [["B-PER"]])
+
+
+def test_words_and_tags_part_at_the_last_slash(read):
+    assert tuple(read("1/2/CD //SYM\n\nok/JJ\n")) == (
+        [[("1/2",), ("/",)], [("ok",)]],
+        [["CD", "SYM"], ["JJ"]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("我 喜欢  图书馆\n好\n", {}),
+        ("我\u3000喜欢\u3000图书馆\n好\n", {}),
+        ("我/r 喜欢/v 图书馆/n\n好/a\n", {"segment": True}),
+        ("我 r\n喜欢 v\n图书馆 n\n\n好 a\n", {"segment": True}),
+    ],
+)
+def test_segmentation(read, text, options):
+    X, y = read(text, **options)
+    assert X == [[(character,) for character in "我喜欢图书馆"], [("好",)]]
+    assert y == [list("SBEBME"), ["S"]]
+
+
+def test_crfsuite_attributes(read):
+    text = (
+        "@weight:2.5\nA\ta=1\t\tb c\n\\:\tx:2\tx:-.5\ty:\tt\\:3\tw:dog\tp\\\\:4\tq\\z\n\nA\ta=2\n"
+    )
+    corpus = read(text)
+    values = {"x": 1.5, "y": 1, "t:3": 1, "w:dog": 1, "p\\": 4, "q\\z": 1}
+    assert corpus.sentences == [[["a=1", "b c"], values], [["a=2"]]]
+    assert (corpus.labels, corpus.weights) == ([["A", ":"], ["A"]], [2.5, 1])
+
+
+def test_compression_encodings_and_standard_input(read, monkeypatch):
+    assert tuple(read(gzip.compress(CONLL.encode()), "a.conll.gz")) == (CONLL_X, CONLL_Y)
+    for encoding in ("latin-1", "utf-16", "gb18030"):
+        assert tuple(read(CONLL.encode(encoding), encoding=encoding)) == (CONLL_X, CONLL_Y)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CONLL.encode())))
+    assert tuple(read_corpus("-")) == (CONLL_X, CONLL_Y)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.conllu"])
+def test_an_empty_file_has_no_sentences(read, name):
+    assert tuple(read("\n", name)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("a X O\nb O\n", {}, "corpus.txt, line 2: expected 3 columns, but found 2"),
+        ("My title\n" + "a X O\n" * 3, {}, "line 1: expected 3 columns"),
+        pytest.param("a X O\n\n" * 50000 + "b X Y O\n", {}, "line 100001: expected", id="long"),
+        ("a\tX\nb\tX Y\n", {}, "line 2: expected 2 columns"),
+        ("a,X\nb,Y\n", {}, "no column for the label"),
+        (b"a O\n\xe9 O\n", {}, "corpus.txt, line 2: not utf-8 text.*--encoding"),
+        (b"a O\n\xe4\xb8", {}, "line 2: not utf-8"),
+        ("a O\n".encode("utf-16-le"), {}, "--encoding"),
+        ("a O\n", {"encoding": "hex"}, "unknown encoding"),
+        ("a O\n", {"format": "xml"}, "the corpus formats are"),
+        ("a O\n", {"label_column": 2}, "no column 2; its columns are 0 to 1"),
+        ("a O\n", {"columns": [0, 1]}, "column 1 is the label"),
+        (CONLLU, {"label_column": "pos"}, "no column POS; its columns are ID, FORM"),
+        (CONLLU.replace("\tdet", ""), {}, "line 4: expected 10 columns"),
+        (CONLLU.replace("2.1", "x"), {}, "line 5: the ID 'x'"),
+        ("a/X b/Y\nc/X d\n", {}, "line 2: expected word/TAG, but found 'd'"),
+        ("A\tw=a\nA\tv:1e999\n", {}, "line 2: a value is too large"),
+        ("@weight:-1\nA\tw=a\n", {}, "line 1: '@weight:-1' is not a weight"),
+    ],
+)
+def test_a_fault_is_named(read, content, options, message):
+    with pytest.raises(mrf.FormatError, match=message):
+        read(content, **options)
+
+
+def test_plain_text_is_cut_as_the_corpus_was():
+    tokeniser = Tokeniser(marked_tokens(["Mr.", "n't", "'s", "l'", "o'clock", "word", "."]))
+    text = "“Mr. Li’s (U.K.) e-mail isn't $3.50...” L'eau, o'clock #tag"
+    expected = "“ Mr. Li ’s ( U.K. ) e-mail is n't $ 3.50 ... ” L' eau , o'clock #tag"
+    assert tokeniser.spaced(text) == expected
+
+
+def test_the_public_corpora(data):
+    X, y = read_corpus(data / "conll2000/train.txt")
+    assert (len(X), sum(map(len, X)), len({label for row in y for label in row})) == (
+        8936,
+        211727,
+        22,
+    )
+    _, y = read_corpus(data / "ud/fr_sequoia/fr_sequoia-ud-train.conllu", label_column="upos+feats")
+    assert len({label for row in y for label in row}) == 245
