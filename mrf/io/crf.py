@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mrf import learning
 from mrf.archive import Archive, archive_kind, decode_name, encode_name, open_archive, write_archive
 from mrf.engine.corpus import Features
 from mrf.engine.string_table import StringTable
@@ -23,14 +24,18 @@ from mrf.model.potentials import LARGEST_LOG
 
 KIND = "linear-chain CRF"
 VERSION = 1
+_GRAPH_KIND, _CRFSUITE_KIND = "graph CRF", "CRFsuite model"
 _RESULTS = ("objective_", "n_iter_", "converged_")
 _OF_THE_RUN = ("verbose", "n_jobs")  # these suit the machine that trained, not the one that reads
 
 
-def write_crf(crf: CRF, path: StrPath) -> None:
+def write_crf(crf: CRF | learning.GraphCRF, path: StrPath) -> None:
     """Save a fitted CRF, without pickle. If that fails, a file at `path` stays as it was."""
     if not isinstance(crf, CRF):
-        raise TypeError(f"expected a CRF and then a path, not {type(crf).__name__}")
+        if not isinstance(crf, learning.GraphCRF):
+            raise TypeError(f"expected a CRF and then a path, not {type(crf).__name__}")
+        crf.save(path)
+        return
     model, params = crf.fitted_model(), crf.get_params()
     del params["template"]  # the model's own is saved
     has_own_constraints = not isinstance(params["constraints"], str | None)
@@ -59,10 +64,13 @@ def write_crf(crf: CRF, path: StrPath) -> None:
     write_archive(Archive(KIND, VERSION, data, arrays), path)
 
 
-def read_crf(path: StrPath) -> CRF:
+def read_crf(path: StrPath) -> CRF | learning.GraphCRF:
     """Open a CRF that `write_crf` or CRFsuite saved. A damaged file raises `FormatError`."""
-    if crfsuite_model.is_crfsuite_model(path):
+    found = _kind(path)
+    if found == _CRFSUITE_KIND:
         return _read_crfsuite(path)
+    if found == _GRAPH_KIND:
+        return learning.GraphCRF.load(path)
     with open_archive(path, KIND, VERSION) as (_, _, data, arrays):
         crf = CRF(**{name: decode_name(value) for name, value in data["params"].items()})
         crf.model_ = model = _tagger(data, arrays)
@@ -76,8 +84,13 @@ def read_crf(path: StrPath) -> CRF:
 
 def holds_crf(path: StrPath) -> bool:
     """Whether a file is a linear-chain CRF, to judge by its first bytes."""
-    is_own = os.path.isfile(path) and archive_kind(path) == KIND
-    return is_own or crfsuite_model.is_crfsuite_model(path)
+    return _kind(path) in (KIND, _CRFSUITE_KIND)
+
+
+def _kind(path: StrPath) -> str | None:
+    if not os.path.isfile(path):  # a look into a pipe would use it up
+        return None
+    return _CRFSUITE_KIND if crfsuite_model.is_crfsuite_model(path) else archive_kind(path)
 
 
 def _read_crfsuite(path: StrPath) -> CRF:

@@ -6,7 +6,6 @@ the names of the labels and of the attributes. The rest are indices, which are o
 
 from __future__ import annotations
 
-import os
 import struct
 from typing import Any
 
@@ -30,8 +29,6 @@ Bytes = NDArray[np.uint8]
 
 
 def is_crfsuite_model(path: StrPath) -> bool:
-    if not os.path.isfile(path):  # a look into a pipe would use it up
-        return False
     with reading(path) as file:
         return file.read(4) == b"lCRF"
 

@@ -5,8 +5,8 @@ They were chosen on held-out parts of French, English and Chinese training data.
 
 from __future__ import annotations
 
-# What `mrf train` gives to `CRF` with these templates.
-SETTINGS = {"all_possible_states": False, "c2": 0.05}
+# What `mrf train` gives to `CRF` with these templates. Accuracy settles long before the objective.
+SETTINGS = {"all_possible_states": False, "c2": 0.05, "delta": 1e-3}
 
 _WORD = """
     bias %x[0,0] %lower[-2,0] %lower[-1,0] %lower[0,0] %lower[1,0] %lower[2,0]

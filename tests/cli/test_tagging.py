@@ -281,3 +281,10 @@ def test_info(entities):
         assert [weights[row[:2]] for row in rows] == [w for w in strongest[:3] if w > 0]
     assert "B-PER  I-PER" in run("info", entities)
     assert "no label 'X'" in refusal("info", entities, "--label", "X")
+
+
+def test_a_crf_on_graphs_is_saved_and_read_but_does_not_tag():
+    X = [([[1], [-1]], [(0, 1)])]
+    mrf.io.write_crf(mrf.learning.GraphCRF(c2=0.1).fit(X, [["up", "down"]]), "model")
+    assert mrf.io.read_crf("model").predict(X)[0].tolist() == ["up", "down"]
+    assert "does not tag text" in refusal("tag", "model", stdin="a")
