@@ -5,9 +5,6 @@ They were chosen on held-out parts of French, English and Chinese training data.
 
 from __future__ import annotations
 
-# What `mrf train` gives to `CRF` with these templates. Accuracy settles long before the objective.
-SETTINGS = {"all_possible_states": False, "c2": 0.05, "delta": 1e-3}
-
 _WORD = """
     bias %x[0,0] %lower[-2,0] %lower[-1,0] %lower[0,0] %lower[1,0] %lower[2,0]
     %lower[-1,0]/%lower[0,0] %lower[0,0]/%lower[1,0]
@@ -29,6 +26,14 @@ _TAG = """
     %lower[-1,0]/%x[0,C] %lower[0,0]/%x[0,C] %lower[1,0]/%x[0,C]
     %lower[0,0]/%x[-1,C] %lower[0,0]/%x[1,C]
 """
+
+
+def settings(label_count: int) -> dict[str, float]:
+    """What `mrf train` gives to `CRF` with these templates.
+
+    Weights for unseen labels pay when labels are few. Accuracy settles long before the objective.
+    """
+    return {"all_possible_states": label_count <= 4, "c2": 0.05, "delta": 1e-3}
 
 
 def words(columns: int) -> str:

@@ -15,8 +15,7 @@ from pathlib import Path
 from harness import data_folder, header, row, run_parts
 
 import mrf
-from mrf.linear_chain import Template
-from mrf.linear_chain.built_in_templates import SETTINGS
+from mrf.linear_chain import Template, built_in_templates
 
 MRF = [sys.executable, "-m", "mrf"]
 PEER = [sys.executable, Path(__file__).resolve().with_name("crfsuite_tagger.py")]
@@ -81,7 +80,7 @@ def parts_of_speech():
                     print(word.replace(" ", "_"), label, file=file)
                 print(file=file)
     Path("template").write_text(Template.words().text)
-    compare("train", "test", "template", [], SETTINGS)
+    compare("train", "test", "template", [], built_in_templates.settings(16))
 
 
 def compare(train, test, template, options, settings):

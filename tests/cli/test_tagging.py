@@ -103,6 +103,7 @@ def test_several_files_and_held_out_data():
         (["-t", "label.template"], "a X\n", "column 1 is the label"),
         (["-t", "bad.template"], "a X\n", "bad.template: template line 2"),
         ([], "a X\nb\n", "standard input, line 2"),
+        (["-l", "xpos"], CONLLU, "the label column is empty"),
         ([], "", "has no sentences"),
         (["--c2", "-1"], "a X\n", "c2 must be"),
         (["--dev", "wide"], "a X\n", "wide: its tokens are 2-column rows"),
@@ -110,7 +111,7 @@ def test_several_files_and_held_out_data():
         (["-o", "missing/model"], "a X\n", "its folder is missing"),
         ([], "".join(f"O word{i}\n" for i in range(200)), "--label-column"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_failed_run_keeps_the_earlier_model(options, text, message):
     files = {
@@ -172,6 +173,7 @@ def test_plain_text(entities):
     assert (
         tagged.split("\n\n")[0] == "Max\tB-PER\nBorn\tI-PER\nlived\tO\nin\tO\nBerlin\tB-LOC\n.\tO"
     )
+    assert run("tag", entities, stdin="It was cold\n" * 99) == "It\tO\nwas\tO\ncold\tO\n\n" * 99
     assert "cold.\t" in run("tag", entities, "--input-format", "words", stdin="It was cold.")
     record = json.loads(run("tag", entities, "--format", "jsonl", stdin="We flew to New York."))
     assert record["spans"] == [{"start": 3, "stop": 5, "type": "LOC", "text": "New York"}]
@@ -225,6 +227,11 @@ def test_segmentation_from_labelled_characters(text):
 def test_a_full_stop_that_is_a_label_does_not_make_text_a_corpus():
     train("dogs NNS\nbark VB\n. .\n")
     assert run("tag", "model", stdin="dogs bark .\n") == "dogs\tNNS\nbark\tVB\n.\t.\n\n"
+
+
+def test_a_saved_tagger_of_version_1_still_opens():
+    model = Path(__file__).parents[1] / "fixtures/tagger-v1.crf"
+    assert run("tag", model, stdin="Mr. Li sings.") == "Mr./X Li/N sings/V ./P\n"
 
 
 def test_a_model_trained_in_python_serves_the_commands():

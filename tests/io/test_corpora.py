@@ -111,7 +111,7 @@ def test_words_and_tags_part_at_the_last_slash(read):
 )
 def test_segmentation(read, text, options):
     X, y = read(text, **options)
-    assert X == [[(character,) for character in "我喜欢图书馆"], [("好",)]]
+    assert [[(character,) for character in "我喜欢图书馆"], [("好",)]] == X
     assert y == [list("SBEBME"), ["S"]]
 
 
@@ -123,6 +123,19 @@ def test_crfsuite_attributes(read):
     values = {"x": 1.5, "y": 1, "t:3": 1, "w:dog": 1, "p\\": 4, "q\\z": 1}
     assert corpus.sentences == [[["a=1", "b c"], values], [["a=2"]]]
     assert (corpus.labels, corpus.weights) == ([["A", ":"], ["A"]], [2.5, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "format"),
+    [
+        ("@weight:2\nO\tw=a\tx:0.5\n\n" * 3, "crfsuite"),
+        ("A\tw=a\tx:1\nB\tw=b\tx:1\n", "crfsuite"),
+        ("le\tDET:ART\nla\tDET:ART\n", "conll"),
+        ("我 名\n你 名\n\n他 名\n", "conll"),
+    ],
+)
+def test_formats_that_look_alike(read, text, format):
+    assert read(text).layout.format == format
 
 
 def test_compression_encodings_and_standard_input(read, monkeypatch):

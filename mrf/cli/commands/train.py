@@ -81,14 +81,15 @@ def command(
     with training_files(corpora, read, scheduler) as files:
         corpus = files.corpus
         held_out = None if dev is None else read(dev, like=corpus)
-        if reading["label_column"] is None:
-            _check_label_column(corpora[0], corpus)
+        labels = {label for labels in corpus.labels for label in labels} - {None}
+        _check_labels(corpora[0], corpus, labels, are_chosen=reading["label_column"] is not None)
 
         description = describe(corpus)
         if template is None and corpus.layout.format != "crfsuite":
             template = "characters" if description["characters"] else "words"
         chosen = _template(template, corpus, min_count, reading["encoding"])
-        crf = mrf.linear_chain.CRF(template=chosen, n_jobs=jobs, **_settings(template, options))
+        settings = _settings(template, len(labels), options)
+        crf = mrf.linear_chain.CRF(template=chosen, n_jobs=jobs, **settings)
         if chosen is None:
             crf.min_freq = min_count
         X_dev, y_dev = held_out or (None, None)
@@ -111,13 +112,14 @@ def _read(path: str, *, like: LabelledCorpus | None = None, **reading: Any) -> L
     return corpus
 
 
-def _check_label_column(path: str, corpus: LabelledCorpus) -> None:
-    """Words taken for labels would train for hours."""
-    count = len({label for labels in corpus.labels for label in labels})
-    if count <= _SUSPECT_LABELS or corpus.layout.format != "conll":
+def _check_labels(path: str, corpus: LabelledCorpus, labels: set[str], are_chosen: bool) -> None:
+    """Refuse a column without labels, and words taken for labels, which would train for hours."""
+    if labels <= {"_"}:
+        raise mrf.FormatError.at(path, None, "the label column is empty; see --label-column")
+    if are_chosen or len(labels) <= _SUSPECT_LABELS or corpus.layout.format != "conll":
         return
-    if count > len({row[0] for rows in corpus.sentences for row in rows}) / 2:
-        cause = f"its last column has {count:,} different values; name the labels' column"
+    if len(labels) > len({row[0] for rows in corpus.sentences for row in rows}) / 2:
+        cause = f"its last column has {len(labels):,} different values; name the labels' column"
         raise mrf.FormatError.at(path, None, f"{cause} with --label-column")
 
 
@@ -145,14 +147,16 @@ def _template(
     return template
 
 
-def _settings(template: str | None, given: dict[str, Any]) -> dict[str, Any]:
+def _settings(template: str | None, label_count: int, given: dict[str, Any]) -> dict[str, Any]:
     """The parameters of the CRF: those given, and any that a built-in template was tuned with."""
-    from mrf.linear_chain.built_in_templates import SETTINGS
+    from mrf.linear_chain.built_in_templates import settings
     from mrf.linear_chain.options import DEFAULTS, FEATURE_DEFAULTS
 
     usable = DEFAULTS[given["algorithm"] or "lbfgs"] | FEATURE_DEFAULTS
-    tuned = {name: v for name, v in SETTINGS.items() if template in _BUILT_IN and name in usable}
-    return tuned | {name: value for name, value in given.items() if value is not None}
+    tuned = settings(label_count) if template in _BUILT_IN else {}
+    return {name: value for name, value in tuned.items() if name in usable} | {
+        name: value for name, value in given.items() if value is not None
+    }
 
 
 def _summary(crf: CRF, files: TrainingFiles, held_out: LabelledCorpus | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise, zip_longest
 
 from mrf.errors import FormatError
 from mrf.files import format_suffix
@@ -28,7 +28,7 @@ class Sample:
         lines = [line.decode().strip(" \t") for line in text.strip().split(b"\n", _LINES)[:_LINES]]
         if b"\0" in text[:100]:
             raise self.error("holds NUL bytes; if it is UTF-16 text, say so with --encoding")
-        self.has_blank_lines = "" in lines
+        self.breaks = sum(bool(line) and not after for line, after in pairwise(lines))
         self.lines = [line for line in lines if line and not line.startswith(DOCUMENT_MARKER)]
         self.rows = [_FIELD.findall(line) for line in self.lines]
         widths = Counter(map(len, self.rows)) or Counter([0])
@@ -59,7 +59,7 @@ class Sample:
         if _most("/" in field[1:-1] for row in self.rows for field in row):
             return "slash"
         is_unspaced = segment or _most(_UNSPACED_SCRIPT.search(row[-1]) for row in self.rows)
-        is_table = self.is_regular and (self.has_blank_lines or len(self.rows) >= _LINES)
+        is_table = self.is_regular and (self.breaks or len(self.rows) >= _LINES)
         return "segmented" if is_unspaced and not is_table else "conll"
 
     def is_conllu(self) -> bool:
@@ -74,8 +74,12 @@ class Sample:
 
     def is_crfsuite(self) -> bool:
         rows = [line.split("\t") for line in self.lines]
+        if any(row[0].startswith("@weight:") for row in rows):
+            return True
+        # Columns of words may hold DET:ART or Case=Nom too, but then the first one varies most.
+        variety = [len(set(column)) for column in zip_longest(*(row[:20] for row in rows))]
         are_named = _most(_NAMED_ATTRIBUTE.match(field) for row in rows for field in row[1:])
-        return are_named and len({row[0] for row in rows}) <= len({row[-1] for row in rows})
+        return are_named and variety[0] <= max(variety[1:])
 
     def has_tags(self, labels: Collection[str]) -> bool:
         """Whether it is word/TAG with these labels."""
@@ -91,10 +95,9 @@ class Sample:
         return None
 
     def is_table(self) -> bool:
-        """Whether it has too many rows of one width, or too many tabs, to be running text."""
-        return _most("\t" in line for line in self.lines) or (
-            self.is_regular and len(self.rows) >= (4 if self.has_blank_lines else 50)
-        )
+        """Whether its tabs, or its groups of rows of one width, show that it is no running text."""
+        has_sentences = 0 < 2 * self.breaks < len(self.rows) - 1
+        return _most("\t" in line for line in self.lines) or (self.is_regular and has_sentences)
 
     def has_characters(self) -> bool:
         """Whether its rows start with single characters."""
