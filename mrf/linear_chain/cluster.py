@@ -6,8 +6,8 @@ scheduler can make again what it held.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 from uuid import uuid4
 from weakref import WeakSet
@@ -67,6 +67,21 @@ class Cluster:
         self._futures.add(future)
         return future
 
+    def map(self, function: Callable[[Any], Any], inputs: Sequence[Future]) -> list[Future]:
+        """Call a function on each input, where that lies. It goes to the scheduler only once."""
+        with dask.config.set(_NO_SIZE_WARNING):
+            futures: list[Future] = self.client.map(function, inputs, pure=False)
+        self._futures.update(futures)
+        return futures
+
+    def results(self, futures: list[Future]) -> Iterator[Any]:
+        """The results in order. The driver holds one at a time, and the workers drop each."""
+        # Other clusters' workers may be out of the client's reach; `direct_to_workers` then says.
+        direct = isinstance(self.client.cluster, distributed.LocalCluster) or None
+        for future in futures:
+            yield self.client.gather(future, direct=direct)
+            future.release()
+
     def put(self, value: object, on: str | None = None) -> Future:
         return self.submit(partial(_constant, value), on=on)  # Dask does not look into a partial
 
@@ -86,18 +101,16 @@ class HeldParts:
     def __init__(self, cluster: Cluster, futures: Sequence[Future], sizes: Sequence[int]) -> None:
         self.cluster, self.futures, self._sizes = cluster, futures, sizes
 
-    def map(
-        self, task: Callable[..., Any], threads: dict[str | None, int]
-    ) -> dict[str | None, Future]:
+    def map(self, task: Callable[..., Any], threads: dict[str | None, int]) -> list[Future]:
         """Call `task(*parts)` once on each worker, with about its share of the parts."""
         for future in self.futures:
             future.exception()  # waits; `distributed.wait` would need a default client
         holders = self.cluster.client.who_has(self.futures)
         hands = deal(self._sizes, [holders.get(f.key, ()) for f in self.futures], threads)
-        return {
-            worker: self.cluster.submit(task, *(self.futures[part] for part in hand), on=worker)
+        return [
+            self.cluster.submit(task, *(self.futures[part] for part in hand), on=worker)
             for worker, hand in hands.items()
-        }
+        ]
 
 
 class ClusterLikelihood:
@@ -105,31 +118,35 @@ class ClusterLikelihood:
 
     def __init__(self, features: Features, parts: HeldParts) -> None:
         self._cluster, self._parts = parts.cluster, parts
-        self._build = partial(_Share, features)
+        self._build = partial(_lay_out, features)
         self._threads: dict[str | None, int] = {}
-        self._shares: dict[str | None, Future] = {}
+        self._shares: list[Future] = []
+        self._gradient = np.empty(features.size)
 
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
         if (threads := self._cluster.threads()) != self._threads:
             self._shares.clear()  # first, so that no worker holds two at once
             self._threads, self._shares = threads, self._parts.map(self._build, threads)
-        task = partial(_evaluate, weights)
-        futures = [self._cluster.submit(task, share, on=on) for on, share in self._shares.items()]
-        losses, gradients = zip(*self._cluster.client.gather(futures), strict=True)
-        return sum(losses), reduce(np.add, gradients)
+        results = self._cluster.results(
+            self._cluster.map(partial(_evaluate, weights), self._shares)
+        )
+        loss, self._gradient[:] = next(results)
+        for more, gradient in results:
+            loss += more
+            self._gradient += gradient
+        return loss, self._gradient
 
 
 class _Share:
     """One worker's parts, laid out for many evaluations on all its threads."""
 
-    def __init__(self, features: Features, *parts: Part) -> None:
-        self._features, self._part = features, Part.join(parts)
-        self.workers = Workers(distributed.get_worker().state.nthreads)
+    def __init__(self, features: Features, part: Part, threads: int) -> None:
+        self._features, self._part, self.workers = features, part, Workers(threads)
         with self.workers:
             self.likelihood = Likelihood(features, *self._part, self.workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Share, (self._features, self._part)
+        return _Share, (self._features, self._part, self.workers.count)
 
     def __sizeof__(self) -> int:
         """About the part, its layout, and a table and a gradient for each thread."""
@@ -138,6 +155,10 @@ class _Share:
 
 def _constant(value: object) -> object:
     return value
+
+
+def _lay_out(features: Features, *parts: Part) -> _Share:
+    return _Share(features, Part.join(parts), distributed.get_worker().state.nthreads)
 
 
 def _evaluate(weights: Floats, share: _Share) -> tuple[float, Floats]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import cycle, pairwise
 from typing import Any, NamedTuple
@@ -42,10 +42,9 @@ class ClusterData(NamedTuple):
             return self.local.counts(constraints)
         cluster = self.parts.cluster
         if constraints.any():
-            checks = [cluster.submit(partial(_check, constraints), f) for f in self.parts.futures]
-            list(_results(checks))
+            list(_by_partition(cluster, partial(_check, constraints), self.parts.futures))
         futures = self.parts.map(partial(_count, len(self.names.attributes)), cluster.threads())
-        counts: Iterator[Counts] = (future.result() for future in futures.values())
+        counts: Iterator[Counts] = cluster.results(futures)
         return reduce(add_counts, counts)
 
     def likelihood(self, features: Features, workers: Workers) -> Objective:
@@ -61,7 +60,7 @@ def encode_on(
     beside = [_aligned(cluster, X, *given) for given in (("y", y), ("sample_weight", weights))]
     encoded = cluster.map_partitions(partial(_encode, template), X, *beside)
     census = _Census(Names.of(old))
-    for summary in _results([cluster.submit(_summarise, future) for future in encoded]):
+    for summary in _by_partition(cluster, _summarise, encoded):
         census.add(summary)
     names = census.names
     if template is not None and template.min_count > 1:
@@ -132,14 +131,16 @@ class _Census:
         self.is_labelled |= summary.is_labelled
 
 
-def _results(futures: list[Future]) -> Iterator[Any]:
-    """The partitions' results, one at a time, with the partition's number in any error."""
-    for index, future in enumerate(futures):
+def _by_partition(
+    cluster: Cluster, function: Callable[[Any], Any], partitions: Sequence[Future]
+) -> Iterator[Any]:
+    """A function's result on each, with the partition's number in any error."""
+    results = cluster.results(cluster.map(function, partitions))
+    for index in range(len(partitions)):
         try:
-            yield future.result()
+            yield next(results)
         except ModelError as error:
             raise ModelError(f"partition {index}, {error}") from None
-        future.release()
 
 
 # What follows runs on the workers. A task on a bag returns a partition, and so a list.

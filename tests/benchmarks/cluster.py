@@ -1,8 +1,12 @@
 """CRF training on two one-thread Dask workers, beside the same on two threads of one process."""
 
+import os
+import signal
+import tempfile
+import threading
 import time
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import dask.bag as db
@@ -90,5 +94,44 @@ def one_copy():
     compare(1, 1, all_labels=False)
 
 
+def faults():
+    """Whole fits on CoNLL-2000, each with a fault at an arbitrary moment of the training."""
+    path = data_folder() / "conll2000" / "train.txt"
+    template = Template(path.with_name("crfpp.template").read_text())
+    new = partial(CRF, template=template, all_possible_states=False)
+    pairs = db.from_sequence([str(path)]).map(read).flatten().repartition(4)
+    expected = new().fit(*mrf.io.read_corpus(path))
+    header("fit", "iterations", "objective", "differs by")
+
+    def report(name, crf):
+        difference = abs(crf.objective_ / expected.objective_ - 1)
+        row(name, crf.n_iter_, f"{crf.objective_:.4f}", difference)
+        assert difference < 1e-4
+
+    report("local", expected)
+    with two_workers() as client, tempfile.TemporaryDirectory() as folder:
+        report("two workers", new().fit(pairs, client=client))
+        victim, checkpoint = min(client.run(os.getpid).values()), os.path.join(folder, "first")
+        during_training(checkpoint, os.kill, victim, signal.SIGKILL)
+        report("a worker killed", new().fit(pairs, client=client, checkpoint=checkpoint))
+        assert victim not in client.run(os.getpid).values()
+        crf, checkpoint = new(), os.path.join(folder, "second")
+        during_training(checkpoint, os.kill, os.getpid(), signal.SIGINT)
+        with suppress(KeyboardInterrupt):
+            crf.fit(pairs, client=client, checkpoint=checkpoint)
+        assert crf.model_ is None
+        report("interrupted and resumed", crf.fit(pairs, client=client, checkpoint=checkpoint))
+
+
+def during_training(checkpoint, action, *arguments):
+    def wait_and_act():
+        while not os.path.exists(checkpoint):
+            time.sleep(0.1)
+        time.sleep(1)
+        action(*arguments)
+
+    threading.Thread(target=wait_and_act, daemon=True).start()
+
+
 if __name__ == "__main__":
-    run_parts(ten_copies, ten_copies_crfpp, ten_copies_all_features, one_copy)
+    run_parts(ten_copies, ten_copies_crfpp, ten_copies_all_features, one_copy, faults)

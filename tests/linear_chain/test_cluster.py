@@ -128,6 +128,20 @@ def test_a_killed_worker_changes_nothing(client, local, monkeypatch):
     assert tasks_left(client) == 0
 
 
+def test_what_workers_hold_can_be_moved(client, local, monkeypatch):
+    """Dask pickles it to retire a worker, or to spill it to disk."""
+    held = {}
+
+    def copy_to_both():
+        held.update(client.who_has())
+        client.replicate([distributed.Future(key, client) for key in held if "lay_out" in str(key)])
+        held.update(client.who_has())
+
+    at_iteration(monkeypatch, 3, copy_to_both)
+    assert_same(CRF().fit(ITEMS, LABELS, client=client), local)
+    assert [len(places) for key, places in held.items() if "lay_out" in str(key)] == [2, 2]
+
+
 @pytest.mark.parametrize("goes_on_locally", [False, True])
 def test_an_interrupted_fit_resumes(client, local, monkeypatch, tmp_path, goes_on_locally):
     checkpoint = Checkpoint(tmp_path / "fit.checkpoint")
