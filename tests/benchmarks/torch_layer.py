@@ -1,5 +1,7 @@
 """`mrf.torch.CRF` beside pytorch-crf, and `mrf.torch.log_partition` beside a loop in PyTorch."""
 
+import copy
+
 import numpy as np
 import torch
 import torchcrf
@@ -19,7 +21,11 @@ def layer():
 
 def ragged():
     """Lengths from half the batch's to all of it."""
-    compare(SHAPES + OTHER_SHAPES, ragged=True)
+    compare(SHAPES, ragged=True)
+
+
+def other_shapes():
+    compare(OTHER_SHAPES, ragged=True)
 
 
 def gpu():
@@ -40,12 +46,11 @@ def compare(shapes, ragged, device="cpu"):
         peer, ours = torchcrf.CRF(count).to(device), mrf.torch.CRF(count).to(device)
         ours.load_state_dict(peer.state_dict())
         for name, step in ("loss and gradient", train), ("decoding", decode):
-            slow, expected = timed(step, peer, emissions, tags, mask)
+            slow, _ = timed(step, peer, emissions, tags, mask)
             fast, found = timed(step, ours, emissions, tags, mask)
-            if step is train:  # the peer's float32 sums are the less exact
-                torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-2)
-            else:
-                assert np.mean(np.concatenate(found) == np.concatenate(expected)) > 0.998
+            # In float32, the peer's sums drift over a long sequence.
+            expected = step(copy.deepcopy(peer).double(), emissions.double(), tags, mask)
+            torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-6, check_dtype=False)
             row((batch, length, count), name, 1e3 * slow, 1e3 * fast, slow / fast)
 
 
@@ -100,4 +105,4 @@ def time_tree(size, states):
 
 
 if __name__ == "__main__":
-    run_parts(layer, ragged, trees, gpu)
+    run_parts(layer, ragged, other_shapes, trees, gpu)
