@@ -1,4 +1,4 @@
-"""The likelihood of parts that Dask's workers hold.
+"""The likelihood of a corpus whose parts Dask's workers hold.
 
 Everything on a worker is the result of a task, and nothing is scattered, so when a worker dies the
 scheduler can make again what it held.
@@ -33,7 +33,7 @@ except ModuleNotFoundError as error:
 
 Future = Any  # Dask's are barely typed
 
-# Weights and parts go inside tasks on purpose.
+# Weights and parts of the corpus go inside tasks on purpose.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1PB"}
 
 

@@ -165,11 +165,9 @@ class CRF:
         old = self.model_ if self.warm_start else None
         with workers, self._encoded(X, y, sample_weight, old, client, options) as data:
             draft = draft_model(data, options, self.constraints, self.template, old)
-            held_out = (
-                None
-                if X_dev is None or y_dev is None
-                else self._held_out(draft.model, X_dev, y_dev)
-            )
+            held_out = None
+            if X_dev is not None and y_dev is not None:
+                held_out = self._held_out(draft.model, X_dev, y_dev)
             watching = options["max_iterations"], self.verbose, held_out, self.early_stopping
             with (
                 Monitor(draft.model.features.size, *watching) as monitor,

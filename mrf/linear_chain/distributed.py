@@ -74,13 +74,10 @@ def encode_on(
 
 
 def _spread(cluster: Cluster, data: TrainingData) -> ClusterData:
-    """Send out a corpus that the driver has. Encoding it here takes less time than pickling it."""
+    """Send out a corpus that the driver has. Encoded, it is a few arrays to pickle."""
     places = [worker for worker, count in cluster.threads().items() for _ in range(count)]
-    whole, runs = (
-        Part(*data[:2]),
-        split_sequences(data.corpus.starts, _PARTS_PER_THREAD * len(places)),
-    )
-    parts = [whole.between(*run) for run in runs]
+    runs = split_sequences(data.corpus.starts, _PARTS_PER_THREAD * len(places))
+    parts = [Part(data.corpus, data.targets).between(*run) for run in runs]
     futures = [cluster.put(part, on=worker) for part, worker in zip(parts, cycle(places))]
     held = HeldParts(cluster, futures, [part.corpus.token_count for part in parts])
     return ClusterData(held, data.names, data.is_labelled, data)
