@@ -5,6 +5,7 @@ that this would add, an edge weighing the product of its ends' weights.
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, log2
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
@@ -241,6 +242,7 @@ cdef class EliminationGraph:
         cdef int64_t factor, i, j
         cdef int32_t a, b
         for factor in range(view.factor_count):
+            look_for_interrupt(factor + 1)
             scope = scope_of(view, factor)
             for i in range(arity_of(view, factor)):
                 a = node_of[scope[i]]
@@ -328,7 +330,7 @@ cdef class EliminationGraph:
         self.eliminated_count += 1
         self.effort += 40 + count * count // 2 + 16 * self.queued
         self.refresh_heap()
-        return 0
+        return look_for_interrupt(self.eliminated_count)
 
     cdef inline void detach(self, const Node* node, int32_t neighbour) noexcept nogil:
         """Take a node whose neighbours form a clique away from one of them."""
@@ -409,6 +411,13 @@ cdef class EliminationGraph:
         self.random_state = (self.random_state + 1) * GOLDEN
         self.random_state ^= self.random_state >> 29
         return ((self.random_state * GOLDEN) >> 11) / 9007199254740992.0
+
+
+cdef inline int look_for_interrupt(int64_t step) except -1 nogil:
+    if step % 65536 == 0:
+        with gil:
+            PyErr_CheckSignals()
+    return 0
 
 
 cdef void* zeroed(int64_t count, size_t item_size) except NULL nogil:

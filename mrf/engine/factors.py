@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mrf.engine import tables
+from mrf.engine import joining, tables
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
@@ -26,6 +26,14 @@ class TableKind(IntEnum):
     POTTS = 1  # (strength): strength where i == j, else 0
     LINEAR = 2  # (weight, cap): -weight * min(|i - j|, cap)
     QUADRATIC = 3  # (weight, cap): -weight * min((i - j)^2, cap)
+
+
+class Group(NamedTuple):
+    """Factors of one shape: (m, arity) scopes, and a row of values for each or one for all."""
+
+    scopes: Ints
+    rows: Floats
+    kind: TableKind = TableKind.DENSE
 
 
 class Factors(NamedTuple):
@@ -68,38 +76,14 @@ class Factors(NamedTuple):
     def group(
         cls, cardinalities: Ints, scopes: Ints, rows: Floats, kind: TableKind = TableKind.DENSE
     ) -> Factors:
-        """Factors of one shape: (m, arity) scopes, and a row of values for each or one for all."""
-        count, arity = scopes.shape
-        return cls(
-            cardinalities,
-            _multiples(arity, count),
-            scopes.reshape(-1),
-            np.arange(count, dtype=np.int32) if len(rows) == count else np.zeros(count, np.int32),
-            _multiples(rows.shape[1], len(rows)),
-            np.full(len(rows), kind, np.uint8),
-            rows.reshape(-1),
-        )
+        return cls.join(cardinalities, [Group(scopes, rows, kind)])
 
     @classmethod
-    def join(cls, cardinalities: Ints, parts: Sequence[Factors]) -> Factors:
+    def join(cls, cardinalities: Ints, parts: Sequence[Factors | Group]) -> Factors:
         """The factors of all the parts, in order."""
-        if not parts:
-            return cls.ragged(cardinalities, (), (), (), np.empty(0))
-        if len(parts) == 1:
+        if len(parts) == 1 and isinstance(parts[0], Factors):
             return cls(cardinalities, *parts[0][1:])
-        factor_counts = [part.factor_count for part in parts]
-        table_counts = [len(part.table_kinds) for part in parts]
-        return cls(
-            cardinalities,
-            _join_starts([part.scope_starts for part in parts]),
-            np.concatenate([part.scope_variables for part in parts]),
-            _join_shifted(
-                [part.table_ids for part in parts], table_counts, np.empty(sum(factor_counts), "i4")
-            ),
-            _join_starts([part.table_starts for part in parts]),
-            np.concatenate([part.table_kinds for part in parts]),
-            np.concatenate([part.values for part in parts]),
-        )
+        return cls(cardinalities, *joining.join(parts))
 
     @property
     def factor_count(self) -> int:
@@ -153,25 +137,3 @@ def starts_of(sizes: ArrayLike) -> Longs:
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=starts[1:])
     return starts
-
-
-def _multiples(step: int, count: int) -> Longs:
-    if step == 0:
-        return np.zeros(count + 1, np.int64)
-    return np.arange(0, step * count + 1, step, dtype=np.int64)
-
-
-def _join_starts(parts: list[Longs]) -> Longs:
-    joined = np.zeros(sum(map(len, parts)) - len(parts) + 1, np.int64)
-    _join_shifted([part[1:] for part in parts], [int(part[-1]) for part in parts], joined[1:])
-    return joined
-
-
-def _join_shifted(parts: list[NDArray[Any]], steps: list[int], out: NDArray[Any]) -> NDArray[Any]:
-    """Concatenate into `out`, adding to each part the steps of the parts before it."""
-    position = shift = 0
-    for part, step in zip(parts, steps, strict=True):
-        np.add(part, shift, out=out[position : position + len(part)])
-        position += len(part)
-        shift += step
-    return out

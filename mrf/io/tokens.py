@@ -14,7 +14,7 @@ from mrf.engine.factors import Factors, Floats, Ints, Longs, starts_of
 from mrf.errors import FormatError
 from mrf.files import StrPath, read_bytes
 from mrf.io import scanner
-from mrf.model.potentials import LARGEST_LOG
+from mrf.model.potentials import LARGEST_LOG, to_weights
 from mrf.model.variables import MOST_STATES
 
 MOST_UNLISTED_ENTRIES = 2**27  # in a sparse file, whose size says nothing of its tables'
@@ -129,4 +129,4 @@ def as_weights(factors: Factors) -> Factors:
             f"{logs[extreme[0]]:g}, whose weight a float cannot hold. "
             "Write logs instead, to a .lg or .mrf file"
         )
-    return factors._replace(values=np.exp(logs))
+    return factors._replace(values=to_weights(logs))

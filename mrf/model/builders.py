@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrf.engine.factors import Ints, starts_of
+from mrf.engine.factors import Factors, Ints, starts_of
 from mrf.errors import ModelError
 from mrf.model.factor_graph import FactorGraph
-from mrf.model.potentials import Structured
-from mrf.model.variables import States
+from mrf.model.potentials import Structured, checked_group
+from mrf.model.variables import States, Variables
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -53,12 +53,13 @@ def grid_model(log_unary: ArrayLike, log_pairwise: Potential) -> FactorGraph:
     unary = np.asarray(log_unary)
     if unary.ndim < 2:
         raise ModelError(f"log_unary needs the shape (*grid, states), not {unary.shape}")
-    cells = math.prod(unary.shape[:-1])
-    model = FactorGraph(np.full(cells, unary.shape[-1], np.int32))
-    scopes = np.arange(cells, dtype=np.int32)[:, None]
-    model.add_factors(scopes, log=unary.reshape(cells, unary.shape[-1]))
-    _add_logs(model, grid_edges(unary.shape[:-1]), log_pairwise)
-    return model
+    cells, states = math.prod(unary.shape[:-1]), unary.shape[-1]
+    variables = Variables(np.full(cells, states, np.int32))
+    nodes, edges = np.arange(cells, dtype=np.int32)[:, None], grid_edges(unary.shape[:-1])
+    groups = [checked_group(nodes, (states,), log=unary.reshape(cells, states))] if cells else []
+    if len(edges):
+        groups.append(checked_group(edges, (states, states), **_as_logs(log_pairwise)))
+    return FactorGraph.from_snapshot(variables, Factors.join(variables.cardinalities, groups))
 
 
 def pairwise_model(
@@ -89,9 +90,9 @@ def pairwise_model(
         for edge, potential in log_pairwise.items():
             if not (isinstance(edge, tuple) and len(edge) == 2 and graph.has_edge(*edge)):
                 raise ModelError(f"log_pairwise: {edge!r} is not an edge of the graph")
-            _add_logs(model, [edge], potential)
+            model.add_factors([edge], **_as_logs(potential))
     elif log_pairwise is not None:
-        _add_logs(model, graph.edges(), log_pairwise)
+        model.add_factors(graph.edges(), **_as_logs(log_pairwise))
     return model
 
 
@@ -110,8 +111,5 @@ def node_states(graph: nx.Graph[Any], states: States | Mapping[Any, States]) -> 
     return {node: states[node] for node in graph}
 
 
-def _add_logs(model: FactorGraph, edges: Iterable[Any], potential: Potential) -> None:
-    if isinstance(potential, Structured):
-        model.add_factors(edges, potential)
-    else:
-        model.add_factors(edges, log=potential)
+def _as_logs(potential: Potential) -> dict[str, Any]:
+    return {"tables" if isinstance(potential, Structured) else "log": potential}

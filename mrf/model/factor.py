@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from mrf.display import Display, Displayable
 from mrf.engine.factors import FREE, Floats
 from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
-from mrf.model.potentials import to_logs
+from mrf.model.potentials import to_logs, to_weights
 from mrf.model.variables import Assignment, States, Variables, as_axes, brief
 
 LARGEST_TABLE = 2**28  # entries: 2 GiB
@@ -79,8 +79,7 @@ class Factor(Displayable):
     @property
     def table(self) -> Floats:
         """The weights, read-only. Those beyond the range of a float come out as 0 or inf."""
-        with np.errstate(over="ignore"):
-            weights = np.asarray(np.exp(self._logs))
+        weights = to_weights(self._logs)
         weights.flags.writeable = False
         return weights
 

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from mrf.display import Display, Displayable
 from mrf.engine import tables
-from mrf.engine.factors import FREE, Factors, Floats, Ints, TableKind
+from mrf.engine.factors import FREE, Factors, Floats, Group, Ints
 from mrf.errors import ModelError
 from mrf.model.factor import Factor, check_labels, check_shape
-from mrf.model.potentials import Structured, to_logs
+from mrf.model.potentials import Structured, checked_group, to_logs
 from mrf.model.variables import Assignment, States, Variables, as_axes, brief
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class FactorGraph(Displayable):
 
     def __init__(self, variables: Mapping[Any, States] | ArrayLike = ()) -> None:
         self._variables = Variables(variables)
-        self._parts: list[Factors | Single] = []
+        self._parts: list[Factors | Group | Single] = []
         self._snapshot: tuple[Variables, Factors] | None = None
         self._variables_are_shared = False
 
@@ -146,21 +146,8 @@ class FactorGraph(Displayable):
         indices = self._scope_rows(scopes)
         if len(indices) == 0:
             return
-        shape = self._common_shape(indices)
-        if isinstance(tables, Structured):
-            if len(shape) != 2 or log is not None or energy is not None:
-                raise ModelError(f"{type(tables).__name__} takes pairs of variables and no table")
-            rows, kind = tables.parameter_rows(len(indices)), tables.kind
-        else:
-            logs = to_logs(tables, log, energy, lambda: f"{len(indices)} factors")
-            if logs.shape not in (shape, (len(indices), *shape)):
-                raise ModelError(
-                    f"expected tables of shape {(len(indices), *shape)}, or one shared table of "
-                    f"shape {shape}, got {logs.shape}"
-                )
-            rows, kind = logs.reshape(1 if logs.shape == shape else len(logs), -1), TableKind.DENSE
-        group = Factors.group(self.cardinalities, indices, rows, kind)
-        self._check_distinct(group)
+        group = checked_group(indices, self._common_shape(indices), tables, log, energy)
+        self._check_distinct(indices)
         self._append(group)
 
     @overload
@@ -207,13 +194,13 @@ class FactorGraph(Displayable):
         headings = ["variable", "states", "factors"]
         return Display.of_first(repr(self)[1:-1], headings, rows, len(variables))
 
-    def _append(self, part: Factors | Single) -> None:
+    def _append(self, part: Factors | Group | Single) -> None:
         self._parts.append(part)
         self._snapshot = None
 
     def _flatten(self) -> Factors:
         pieces: list[Any] = []
-        for is_flat, run in groupby(self._parts, lambda part: isinstance(part, Factors)):
+        for is_flat, run in groupby(self._parts, lambda part: isinstance(part, (Factors, Group))):
             parts = list(run)
             pieces += parts if is_flat else [flatten_singles(self.cardinalities, parts)]
         factors = Factors.join(self.cardinalities, pieces)
@@ -239,10 +226,12 @@ class FactorGraph(Displayable):
                 raise ModelError(f"factors added together need one shape, but {first} and {other}")
         return self._variables.shape(scopes[0])
 
-    def _check_distinct(self, group: Factors) -> None:
-        repeat = tables.first_repeat(len(self._variables), *group[1:3])
-        if repeat >= 0:
-            self._variables.scope([self.variables[index] for index in group.scope(repeat).tolist()])
+    def _check_distinct(self, scopes: Ints) -> None:
+        ordered = np.sort(scopes) if scopes.shape[1] > 2 else scopes
+        repeats = ordered[:, 1:] == ordered[:, :-1]
+        if repeats.any():
+            scope = scopes[repeats.any(axis=1).argmax()].tolist()
+            self._variables.scope([self.variables[index] for index in scope])
 
     def _describe(self, scope: Ints) -> str:
         names = tuple(self.variables[index] for index in scope.tolist())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mrf.engine import tables
-from mrf.engine.factors import Floats, TableKind
+from mrf.engine.factors import Floats, Group, Ints, TableKind
 from mrf.errors import ModelError
 
 LARGEST_LOG = 1e100  # so that no sum of logs overflows
@@ -34,6 +35,39 @@ def to_logs(
         return _checked(log, -np.inf, LARGEST_LOG, "log weight", "from -inf to 1e100", place)
     logs = _checked(energy, -LARGEST_LOG, np.inf, "energy", "from -1e100 to inf", place)
     return np.negative(logs, out=logs)
+
+
+def checked_group(
+    scopes: Ints,
+    shape: tuple[int, ...],
+    tables: ArrayLike | Structured | None = None,
+    log: ArrayLike | None = None,
+    energy: ArrayLike | None = None,
+) -> Group:
+    """Factors on valid scopes of one shape, with a table for each or one for all."""
+    count = len(scopes)
+    if isinstance(tables, Structured):
+        if len(shape) != 2 or log is not None or energy is not None:
+            raise ModelError(f"{type(tables).__name__} takes pairs of variables and no table")
+        return Group(scopes, tables.parameter_rows(count), tables.kind)
+    logs = to_logs(tables, log, energy, lambda: f"{count} factors")
+    if logs.shape not in (shape, (count, *shape)):
+        raise ModelError(
+            f"expected tables of shape {(count, *shape)}, or one shared table of shape {shape}, "
+            f"got {logs.shape}"
+        )
+    return Group(scopes, logs.reshape(-1, math.prod(shape)))
+
+
+def to_weights(logs: Floats) -> Floats:
+    """exp(logs), but a weight that was typed as 7 comes back as 7, not 6.999999999999999."""
+    with np.errstate(all="ignore"):
+        weights = np.exp(logs)
+        scale = 10.0 ** np.clip(np.floor(11 - logs / np.log(10)), 0, 22)
+        rounded = np.rint(weights * scale) / scale
+        return np.where(
+            np.abs(rounded - weights) <= 2**-52 * (1 + np.abs(logs)) * weights, rounded, weights
+        )
 
 
 def _checked(

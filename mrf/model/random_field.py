@@ -15,7 +15,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrf.engine.factors import Factors, Floats
+from mrf.engine.factors import Factors, Floats, Group
 from mrf.errors import IntractableError, ModelError
 from mrf.model.builders import node_states
 from mrf.model.factor import LARGEST_TABLE, Factor, align, check_size
@@ -150,7 +150,9 @@ class MarkovRandomField(FactorGraph):
         a, b = next(edge for edge in combinations(names, 2) if not self._graph.has_edge(*edge))
         raise ModelError(f"{names!r} is not a clique: the graph has no edge {a!r} - {b!r}")
 
-    def _append(self, part: Factors | Single) -> None:
+    def _append(self, part: Factors | Group | Single) -> None:
+        if isinstance(part, Group):
+            part = Factors.join(self.cardinalities, [part])
         if isinstance(part, Factors):
             scopes = [part.scope(factor).tolist() for factor in range(part.factor_count)]
             log_tables: Iterable[Floats] = map(part.log_table, range(part.factor_count))

@@ -26,6 +26,13 @@ def test_sum_max_condition_and_normalize():
     assert AB.max_out("b").states == {"a": ("no", "yes")}
 
 
+def test_typed_weights_come_back_as_typed():
+    typed = [0, 7, 0.1, 1e-5, 123456.789, 1e9, 0.999]
+    assert mrf.Factor("a", typed).table.tolist() == typed
+    logs = np.random.default_rng(0).uniform(-700, 700, 1000)
+    assert_allclose(mrf.Factor("a", log=logs).table, np.exp(logs), rtol=2e-13)
+
+
 def test_logs_beyond_floats_survive():
     assert mrf.Factor("a", log=[-5000, -5000]).sum_out("a").log_table == -5000 + np.log(2)
 
