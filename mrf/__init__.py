@@ -1,20 +1,22 @@
 """Markov random fields, factor graphs and conditional random fields on a compiled engine."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mrf.errors import ConvergenceWarning as ConvergenceWarning
-from mrf.errors import FormatError as FormatError
-from mrf.errors import IntractableError as IntractableError
-from mrf.errors import ModelError as ModelError
-from mrf.errors import MRFError as MRFError
-from mrf.errors import ZeroProbabilityError as ZeroProbabilityError
+from mrf.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mrf import io as io
     from mrf import learning as learning
     from mrf import linear_chain as linear_chain
     from mrf import markov as markov
+    from mrf import plot as plot
+    from mrf import torch as torch
+    from mrf.errors import ConvergenceWarning as ConvergenceWarning
+    from mrf.errors import FormatError as FormatError
+    from mrf.errors import IntractableError as IntractableError
+    from mrf.errors import ModelError as ModelError
+    from mrf.errors import MRFError as MRFError
+    from mrf.errors import ZeroProbabilityError as ZeroProbabilityError
     from mrf.inference.auto import Auto as Auto
     from mrf.inference.dual_ascent import DualAscent as DualAscent
     from mrf.inference.enumeration import Enumerate as Enumerate
@@ -47,62 +49,47 @@ if TYPE_CHECKING:
     from mrf.model.potentials import TruncatedLinear as TruncatedLinear
     from mrf.model.potentials import TruncatedQuadratic as TruncatedQuadratic
     from mrf.model.random_field import MarkovRandomField as MarkovRandomField
+else:
+    __getattr__, __dir__, __all__ = lazy_names(
+        __name__,
+        {
+            "errors": [
+                "ConvergenceWarning",
+                "FormatError",
+                "IntractableError",
+                "ModelError",
+                "MRFError",
+                "ZeroProbabilityError",
+            ],
+            "inference.auto": ["Auto"],
+            "inference.dual_ascent": ["DualAscent"],
+            "inference.enumeration": ["Enumerate"],
+            "inference.exact": ["Exact"],
+            "inference.expansion": ["Expansion"],
+            "inference.gibbs": ["Gibbs"],
+            "inference.graph_cut": ["GraphCut"],
+            "inference.importance": ["ImportanceSampling"],
+            "inference.local_search": ["LocalSearch"],
+            "inference.loopy": ["LoopyBP", "TreeReweighted"],
+            "inference.mean_field": ["MeanField"],
+            "inference.mini_bucket": ["MiniBucket"],
+            "inference.plans": ["Plan", "plan"],
+            "inference.questions": [
+                "infer",
+                "log_partition",
+                "marginal_map",
+                "most_probable",
+                "sample",
+                "top_k",
+            ],
+            "inference.results": ["Posterior", "Solution"],
+            "model.builders": ["grid_edges", "grid_model", "pairwise_model"],
+            "model.factor": ["Factor"],
+            "model.factor_graph": ["FactorGraph"],
+            "model.potentials": ["Potts", "TruncatedLinear", "TruncatedQuadratic"],
+            "model.random_field": ["MarkovRandomField"],
+        },
+        subpackages=["engine", "io", "learning", "linear_chain", "markov", "plot", "torch"],
+    )
 
 __version__ = "0.1.0"
-
-# Everything but the errors loads when it is first used, so that `import mrf` is quick.
-_SUBPACKAGES = ["engine", "io", "learning", "linear_chain", "markov", "plot", "torch"]
-_NAMES_BY_MODULE = {
-    "inference.auto": ["Auto"],
-    "inference.dual_ascent": ["DualAscent"],
-    "inference.enumeration": ["Enumerate"],
-    "inference.exact": ["Exact"],
-    "inference.expansion": ["Expansion"],
-    "inference.gibbs": ["Gibbs"],
-    "inference.graph_cut": ["GraphCut"],
-    "inference.importance": ["ImportanceSampling"],
-    "inference.local_search": ["LocalSearch"],
-    "inference.loopy": ["LoopyBP", "TreeReweighted"],
-    "inference.mean_field": ["MeanField"],
-    "inference.mini_bucket": ["MiniBucket"],
-    "inference.plans": ["Plan", "plan"],
-    "inference.questions": [
-        "infer",
-        "log_partition",
-        "marginal_map",
-        "most_probable",
-        "sample",
-        "top_k",
-    ],
-    "inference.results": ["Posterior", "Solution"],
-    "model.builders": ["grid_edges", "grid_model", "pairwise_model"],
-    "model.factor": ["Factor"],
-    "model.factor_graph": ["FactorGraph"],
-    "model.potentials": ["Potts", "TruncatedLinear", "TruncatedQuadratic"],
-    "model.random_field": ["MarkovRandomField"],
-}
-_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_MODULE_OF, *_SUBPACKAGES})
-
-
-if not TYPE_CHECKING:
-    __all__ = [
-        "ConvergenceWarning",
-        "FormatError",
-        "IntractableError",
-        "MRFError",
-        "ModelError",
-        "ZeroProbabilityError",
-    ]
-    __all__ += _MODULE_OF
-
-    def __getattr__(name):
-        if name in _SUBPACKAGES:
-            return import_module(f"mrf.{name}")
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'mrf' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"mrf.{_MODULE_OF[name]}"), name)
-        return globals()[name]

@@ -1,36 +1,26 @@
 """Reading and writing models, evidence and corpora. Any file may end in .gz, .bz2 or .xz."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mrf.io.evidence import read_evidence, read_query
-from mrf.io.models import read_model, write_model
+from mrf.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from mrf.io.corpora.reader import read_corpus
-    from mrf.io.crf import read_crf, write_crf
-
-__all__ = [
-    "read_corpus",
-    "read_crf",
-    "read_evidence",
-    "read_model",
-    "read_query",
-    "write_crf",
-    "write_model",
-]
-
-# These load when first used, so that reading a factor graph does not import the CRF.
-_MODULE_OF = {"read_corpus": "corpora.reader", "read_crf": "crf", "write_crf": "crf"}
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_MODULE_OF})
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'mrf.io' has no attribute {name!r}")
-        return getattr(import_module(f"mrf.io.{_MODULE_OF[name]}"), name)
+    from mrf.io.corpora.reader import read_corpus as read_corpus
+    from mrf.io.crf import read_crf as read_crf
+    from mrf.io.crf import write_crf as write_crf
+    from mrf.io.edge_lists import read_graph as read_graph
+    from mrf.io.evidence import read_evidence as read_evidence
+    from mrf.io.evidence import read_query as read_query
+    from mrf.io.models import read_model as read_model
+    from mrf.io.models import write_model as write_model
+else:
+    __getattr__, __dir__, __all__ = lazy_names(
+        __name__,
+        {
+            "corpora.reader": ["read_corpus"],
+            "crf": ["read_crf", "write_crf"],
+            "edge_lists": ["read_graph"],
+            "evidence": ["read_evidence", "read_query"],
+            "models": ["read_model", "write_model"],
+        },
+    )

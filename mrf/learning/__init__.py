@@ -1,33 +1,22 @@
 """Learning from data: potentials, structure, and conditional random fields on any graph."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mrf.lazy import lazy_names
+
 if TYPE_CHECKING:
-    from mrf.learning.estimation import Estimate, estimate, fit
-    from mrf.learning.graph_crf import GraphCRF
-    from mrf.learning.structure import chow_liu, sparse_graph
-
-__all__ = ["Estimate", "GraphCRF", "chow_liu", "estimate", "fit", "sparse_graph"]
-
-# These load SciPy, which those who only need the optimiser should not wait for.
-_MODULE_OF = {
-    "Estimate": "estimation",
-    "GraphCRF": "graph_crf",
-    "chow_liu": "structure",
-    "estimate": "estimation",
-    "fit": "estimation",
-    "sparse_graph": "structure",
-}
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    from mrf.learning.estimation import Estimate as Estimate
+    from mrf.learning.estimation import estimate as estimate
+    from mrf.learning.estimation import fit as fit
+    from mrf.learning.graph_crf import GraphCRF as GraphCRF
+    from mrf.learning.structure import chow_liu as chow_liu
+    from mrf.learning.structure import sparse_graph as sparse_graph
+else:
+    __getattr__, __dir__, __all__ = lazy_names(
+        __name__,
+        {
+            "estimation": ["Estimate", "estimate", "fit"],
+            "graph_crf": ["GraphCRF"],
+            "structure": ["chow_liu", "sparse_graph"],
+        },
+    )
