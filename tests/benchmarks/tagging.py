@@ -3,6 +3,7 @@
 The parts `chunks`, `crfpp` and `parts_of_speech` train both taggers, and then tag a million tokens.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -108,6 +109,7 @@ def compare(train, test, template, options, settings):
 
 if __name__ == "__main__":
     os.environ["PYTHONPATH"] = str(Path(mrf.__file__).resolve().parents[1])
+    compileall.compile_dir(Path(mrf.__file__).parent, quiet=1)  # as an installation does
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         run_parts(accuracy, chunks, crfpp, parts_of_speech)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -37,10 +38,10 @@ def command(
     The input is a corpus, whose columns are kept, or plain text with a sentence on each line.
     A segmentation model puts spaces between the words.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, they would spin as NumPy loads
     from mrf.engine.workers import worker_count
     from mrf.files import writing
     from mrf.io.corpora.conventions import Conventions
-    from mrf.io.corpora.pieces import PIECE_BYTES
     from mrf.io.corpora.reader import cut
     from mrf.io.corpora.tagging import PieceTagger, Style, stream
 
@@ -48,9 +49,9 @@ def command(
         check_output(output, [model, file])
     crf = load_tagger(model)
     conventions = Conventions.of(crf)
-    size = PIECE_BYTES // 16 if n_best else PIECE_BYTES  # small enough for Ctrl-C
-    _, pieces, layout = conventions.open(file, labelled=False, piece_bytes=size, **reading)
     wanted = Style(confidence, n_best, as_json=style == "jsonl")
+    size = wanted.piece_bytes(crf.fitted_model())
+    _, pieces, layout = conventions.open(file, labelled=False, piece_bytes=size, **reading)
     tagger = PieceTagger(crf.fitted_model(), conventions, layout, wanted)
     target: Any = nullcontext(sys.stdout.buffer) if output == "-" else writing(output)
     with target as out:

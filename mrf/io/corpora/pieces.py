@@ -11,10 +11,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mrf.errors import FormatError
 from mrf.files import StrPath, reading
 
-PIECE_BYTES = 1 << 18
+PIECE_BYTES = 1 << 19
 END_OF_LINE = re.compile(rb"\n")
 BLANK_LINE = re.compile(rb"\n[ \t]*\n")
 
@@ -58,7 +60,7 @@ def read_lines(path: StrPath, encoding: str, size: int = PIECE_BYTES) -> Iterato
             if end := text.rfind(b"\n") + 1:
                 whole, unfinished = b"".join([*unfinished, text[:end]]), []
                 yield Piece(name, line, whole.removeprefix(codecs.BOM_UTF8) if line == 1 else whole)
-                line += whole.count(b"\n")
+                line += _count_lines(whole)
             unfinished.append(text[end:])
 
 
@@ -82,7 +84,7 @@ def whole_sentences(pieces: Iterable[Piece]) -> Iterator[Piece]:
         if match := through_last.match(b"\n" + piece.text):
             head, rest = piece.text[: match.end() - 1], piece.text[match.end() - 1 :]
             yield joined([*waiting, piece._replace(text=head)])
-            waiting = [Piece(piece.file, piece.first_line + head.count(b"\n"), rest)]
+            waiting = [Piece(piece.file, piece.first_line + _count_lines(head), rest)]
         else:
             waiting.append(piece)
     if any(piece.text for piece in waiting):
@@ -91,3 +93,7 @@ def whole_sentences(pieces: Iterable[Piece]) -> Iterator[Piece]:
 
 def joined(pieces: list[Piece]) -> Piece:
     return pieces[0]._replace(text=b"".join(piece.text for piece in pieces))
+
+
+def _count_lines(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # beats bytes.count

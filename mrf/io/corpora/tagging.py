@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mrf.engine.chain_scores import token_work
 from mrf.engine.corpus import Corpus
 from mrf.engine.factors import Floats, Ints
 from mrf.errors import FormatError
@@ -17,11 +18,13 @@ from mrf.io.corpora.blocks import Block, Layout
 from mrf.io.corpora.conll import ConllBlock
 from mrf.io.corpora.conventions import Conventions
 from mrf.io.corpora.lines import SegmentedBlock, WordBlock
-from mrf.io.corpora.pieces import END_OF_LINE, Piece
+from mrf.io.corpora.pieces import END_OF_LINE, PIECE_BYTES, Piece
 from mrf.io.corpora.reader import UNLABELLED, parse
 from mrf.io.corpora.tokeniser import Tokeniser
 from mrf.linear_chain.spans import find_spans, mark_spans
 from mrf.linear_chain.tagger import Tagger
+
+_LEAST_BYTES = 1 << 13  # enough lines to tell the format from
 
 
 class Style(NamedTuple):
@@ -30,6 +33,12 @@ class Style(NamedTuple):
     confidence: bool = False
     n_best: int | None = None
     as_json: bool = False
+
+    def piece_bytes(self, model: Tagger) -> int:
+        """Dearer work comes in smaller pieces, which bounds the memory and the wait for Ctrl-C."""
+        work = token_work(len(model.labels)) * (8 if len(model.pair_attributes) else 1)
+        work *= (4 if self.confidence or self.as_json else 1) * (16 if self.n_best else 1)
+        return max(_LEAST_BYTES, PIECE_BYTES // (1 + work // token_work(32)))
 
 
 class Ranked(NamedTuple):
