@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import mrf
 from mrf.archive import Archive, decode_name, encode_name, open_archive, write_archive
 from mrf.engine import tables
 from mrf.engine.factors import Factors, TableKind
@@ -25,7 +24,7 @@ def write_native(model: FactorGraph, path: StrPath) -> None:
     data = {
         "names": None if isinstance(variables.names, range) else encode_name(variables.names),
         "labels": {str(i): encode_name(variables.labels(i)) for i in variables.labelled},
-        "random_field": type(model) is not FactorGraph and isinstance(model, mrf.MarkovRandomField),
+        "random_field": hasattr(model, "cliques"),
     }
     write_archive(Archive(KIND, VERSION, data, factors._asdict()), path)
 
@@ -40,7 +39,11 @@ def read_native(path: StrPath) -> FactorGraph:
         _check_indices(factors)
         _check_tables(factors)
         model = FactorGraph.from_snapshot(variables, factors)
-        return mrf.MarkovRandomField.from_factor_graph(model) if data["random_field"] else model
+        if not data["random_field"]:
+            return model
+        from mrf.model.random_field import MarkovRandomField  # brings in networkx
+
+        return MarkovRandomField.from_factor_graph(model)
 
 
 def _variables(factors: Factors, data: dict[str, Any]) -> Variables:
