@@ -6,15 +6,17 @@ from mrf.engine.factors import Factors, Flags, Floats, Ints, Longs
 def constraints(factors: Factors) -> Flags: ...
 
 @final
-class Backtracking:
-    effort: int
-    exhausted: bool
+class Domains:
+    steps: int
+    is_empty: bool
     def __init__(
+        self, adjacency: Adjacency, factors: Factors, hard: Flags, alive: Flags
+    ) -> None: ...
+    def search(
         self,
-        adjacency: Adjacency,
-        factors: Factors,
-        hard: Flags,
+        order: Ints,
         preferences: Floats,
         conflicts: Longs,
-    ) -> None: ...
-    def run(self, order: Ints, most_conflicts: int, states: Ints) -> bool: ...
+        most_conflicts: int,
+        most_steps: int,
+    ) -> Ints | None: ...

@@ -1,6 +1,5 @@
 from mrf.engine.factors import Factors, Flags, Floats, Longs
 
-def prune(factors: Factors, state_starts: Longs, alive: Flags) -> bool: ...
 def restrict_tables(
     factors: Factors, state_starts: Longs, alive: Flags, chosen: Longs, size: int
 ) -> Floats: ...

@@ -25,9 +25,8 @@ from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import require_memory
 from mrf.inference.mixing import FEWEST_EFFECTIVE, LARGEST_R_HAT, Tally
 from mrf.inference.query import Query, checked_count
-from mrf.inference.restriction import possible_states
 from mrf.inference.results import Convergence, Draws, Posterior
-from mrf.inference.support import Support
+from mrf.inference.support import Support, possible_states
 
 Observer = Callable[[int, Ints], None]  # the first sweep's number, and (sweeps, chains, free)
 

@@ -24,7 +24,8 @@ from mrf.inference.integer_program import Outcome, Program, solve_in_child, tabl
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import shortage
 from mrf.inference.query import Query
-from mrf.inference.restriction import Restriction, possible_states
+from mrf.inference.restriction import Restriction
+from mrf.inference.support import possible_states
 
 # The budget of an integer program. Its columns are the tables' possible entries.
 MOST_COLUMNS, COLUMNS_TIMES_NODES = 50_000, 4_000_000  # without a time limit

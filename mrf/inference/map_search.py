@@ -14,9 +14,8 @@ import numpy as np
 from mrf.engine.dual import Dual
 from mrf.engine.factors import Factors
 from mrf.engine.ordering import Ordering
-from mrf.engine.satisfaction import satisfy
 from mrf.engine.workers import worker_count
-from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
+from mrf.errors import IntractableError, ModelError
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.expansion import attractive_network, expand
 from mrf.inference.graph_cut import cut_if_possible
@@ -26,9 +25,10 @@ from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.local_search import Climb
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
+from mrf.inference.support import MOST_STEPS, Support
 
 # The budget without a time limit, in steps of about a nanosecond. See also hard_core.
-_DUAL_STEPS, _SATISFYING_STEPS = 4e9, 3e9
+_DUAL_STEPS = 4e9
 _FIRST_LOCAL_STEPS, _LAST_LOCAL_STEPS = 3e7, 3e9  # before and after the attempt at a proof
 _MOST_SWEEPS, _EXPANSION_PASSES = 5000, 2
 
@@ -36,7 +36,6 @@ _CHEAP_WORK, _CHEAP_SWEEPS = 1e6, 30  # a tree is cheap up to this work, or that
 _FEWEST_TO_CUT, _FEWEST_TO_EXPAND = 64, 1000  # variables
 _PLANNING_SECONDS_PER_LINK = 2e-7
 _INSTANT = 0.1  # seconds that an exact answer may take, whatever the time limit
-_STEPS_PER_CHECK = 3  # of `satisfy`
 
 
 def proven_best(query: Query) -> Solution:
@@ -112,7 +111,9 @@ def _narrow_gap(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None
         ascent.ascend(best, dual, climb, time_to_leave)
     _climb_on(best, climb, min(steps, _FIRST_LOCAL_STEPS))
     if best.log_score == -np.inf and best.is_open():
-        _satisfy(best, dual, climb, min(steps, 5e8 * query.time_left, _SATISFYING_STEPS))
+        states = Support(query, best.adjacency).search(-dual.slacks(), min(steps, MOST_STEPS))
+        if states is not None:
+            climb.descend(states)
         _climb_on(best, climb, 2 * min(steps, _FIRST_LOCAL_STEPS))
 
 
@@ -121,21 +122,6 @@ def _climb_on(best: Incumbent, climb: Climb, steps: float) -> None:
     sweeps = steps / _sweep_steps(best.query.factors) if steps and best.is_open() else 0
     while climb.sweeps < sweeps and best.is_open():
         climb.advance()
-
-
-def _satisfy(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None:
-    """Look for any possible assignment, by ever longer searches that start afresh."""
-    costs, conflicts, states = dual.slacks(), np.ones(len(best.states)), best.states.copy()
-    checks, checks_left = 1e5, steps / _STEPS_PER_CHECK
-    while checks_left > 0 and best.is_open():
-        limit = int(min(checks, checks_left))
-        found = satisfy(best.query.factors, best.adjacency, costs, conflicts, states, limit)
-        if found is not None:
-            if not found:
-                raise ZeroProbabilityError
-            climb.descend(states)
-            return
-        checks, checks_left = 1.5 * checks, checks_left - checks
 
 
 def _untimed(query: Query) -> Query:

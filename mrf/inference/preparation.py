@@ -9,7 +9,8 @@ import numpy as np
 from mrf.engine.factors import Flags, Ints
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.query import Query
-from mrf.inference.restriction import Restriction, Unrestricted, possible_states
+from mrf.inference.restriction import Restriction, Unrestricted
+from mrf.inference.support import possible_states
 
 _LEAST_WORK_TO_PRUNE = 3e5
 

@@ -11,25 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrf.engine import pruning
-from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts_of
-from mrf.errors import ZeroProbabilityError
+from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, starts_of
 from mrf.inference.memory import require_joint
 from mrf.inference.query import Query
 from mrf.inference.results import Details
 from mrf.model.variables import Variables
-
-
-def possible_states(query: Query, alive: Flags | None = None) -> Flags:
-    """The states, of those `alive`, that neither the evidence nor a factor's zeros rule out."""
-    counts = query.factors.cardinalities
-    starts, possible = starts_of(counts), np.repeat(query.free, counts)
-    observed = np.flatnonzero(query.fixed != FREE)
-    possible[starts[observed] + query.fixed[observed]] = True
-    if alive is not None:
-        possible &= alive
-    if not (pruning.prune(query.factors, starts, possible) and _counts(possible, starts).all()):
-        raise ZeroProbabilityError
-    return possible
 
 
 class Unrestricted:
@@ -54,7 +40,7 @@ class Restriction(Unrestricted):
 
     def __init__(self, query: Query, alive: Flags) -> None:
         self._alive, self._starts = alive, starts_of(query.factors.cardinalities)
-        counts = _counts(alive, self._starts)
+        counts = np.diff(starts_of(alive)[self._starts]).astype(np.int32)
         self._new_starts = starts_of(counts)
         old_states = np.flatnonzero(alive) - np.repeat(self._starts[:-1], counts)
         self._old_states = old_states.astype(np.int32)
@@ -114,7 +100,3 @@ class _RestrictedDetails:
 
     def joint(self, scope: list[int]) -> Floats:
         return self._restriction.joint(scope, self._details.joint(scope))
-
-
-def _counts(alive: Flags, starts: Longs) -> Ints:
-    return np.diff(starts_of(alive)[starts]).astype(np.int32)

@@ -1,22 +1,36 @@
-"""Finding assignments of positive weight, from which mean field and Gibbs sampling start."""
+"""What a query's zeros leave possible: states, and whole assignments."""
 
 from __future__ import annotations
+
+from functools import cached_property
 
 import numpy as np
 
 from mrf.engine.adjacency import Adjacency
-from mrf.engine.factors import FREE, Floats, Ints
-from mrf.engine.feasibility import Backtracking, constraints
+from mrf.engine.factors import FREE, Flags, Floats, Ints
+from mrf.engine.feasibility import Domains, constraints
 from mrf.engine.forests import breadth_first
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.query import Query
 
-_MOST_EFFORT = 4e8  # table entries visited: a few seconds
-_MOST_CONFLICTS = 5000  # before a restart, which also looks for Ctrl-C
+MOST_STEPS = 2e9  # of a search, by default: a few seconds
+_STEPS_PER_SECOND = 4e8
+_FIRST_CONFLICTS = 30  # before a restart; a quarter more each time
+
+
+def possible_states(query: Query, alive: Flags | None = None) -> Flags:
+    """The states, of those `alive`, that neither the evidence nor a factor's zeros rule out."""
+    support = Support(query, Adjacency(query.factors))
+    possible = np.ones(len(support.unary), bool) if alive is None else alive.copy()
+    support.narrow(possible)
+    return possible
 
 
 class Support:
-    """A query's zeros. `unary` has the logs of its factors on one variable, and its evidence."""
+    """A query's zeros. `unary` has the logs of its factors on one variable, and its evidence.
+
+    It raises `ZeroProbabilityError` whenever it proves that nothing is possible.
+    """
 
     def __init__(self, query: Query, adjacency: Adjacency) -> None:
         self._query, self._adjacency = query, adjacency
@@ -26,32 +40,46 @@ class Support:
         self._hard = constraints(query.factors)
         self.is_constrained = bool(self._hard.any())
         self._conflicts = np.zeros(len(query.fixed), np.int64)
-        self._order = np.arange(len(query.fixed), dtype=np.int32)
-        if self.is_constrained:
-            self._order = breadth_first(adjacency, query.factors, np.full_like(query.fixed, FREE))[
-                0
-            ]
+
+    def narrow(self, alive: Flags) -> Domains:
+        """Clear the flag of each state that some factor allows with no flagged states of others."""
+        alive &= self.unary > -np.inf
+        domains = Domains(self._adjacency, self._query.factors, self._hard, alive)
+        if domains.is_empty:
+            raise ZeroProbabilityError
+        return domains
+
+    def search(self, preferences: Floats, steps: float = MOST_STEPS) -> Ints | None:
+        """An assignment of positive weight, or None if the steps or the time run out.
+
+        It takes the preferred states where it can. A preference of -inf forbids.
+        """
+        domains, most_conflicts = self.narrow(preferences > -np.inf), _FIRST_CONFLICTS
+        while True:
+            limit = min(steps, domains.steps + _STEPS_PER_SECOND * self._query.time_left)
+            order = self._order
+            if self._conflicts.any():
+                order = order[np.argsort(-self._conflicts[order], kind="stable")]
+            states = domains.search(order, preferences, self._conflicts, most_conflicts, int(limit))
+            if domains.is_empty:
+                raise ZeroProbabilityError
+            steps, most_conflicts = steps - 10 * len(order), most_conflicts * 5 // 4
+            if states is not None or domains.steps >= steps or not self._query.time_left:
+                return states
 
     def find(self, preferences: Floats) -> Ints:
-        """An assignment of positive weight that takes the preferred states where it can.
-
-        It restarts with the variables of the most conflicts first. A preference of -inf forbids.
-        """
-        preferences = np.where(self.unary > -np.inf, preferences, -np.inf)
-        states, effort, most_conflicts = np.empty_like(self._order), 0, 30
-        while True:
-            search = Backtracking(
-                self._adjacency, self._query.factors, self._hard, preferences, self._conflicts
+        """As `search`, for a method that cannot do without the assignment."""
+        states = self.search(preferences)
+        if states is None:
+            raise IntractableError(
+                "this method starts from an assignment of positive weight, and its search found "
+                'none in the time allowed. "bp" and "mini_bucket" need no such start'
             )
-            order = self._order[np.argsort(-self._conflicts[self._order], kind="stable")]
-            if search.run(order, most_conflicts, states):
-                return states
-            if search.exhausted:
-                raise ZeroProbabilityError
-            effort += search.effort + 10 * len(preferences)
-            most_conflicts = min(_MOST_CONFLICTS, most_conflicts * 5 // 4)
-            if effort > _MOST_EFFORT or not self._query.time_left:
-                raise IntractableError(
-                    "this method starts from an assignment of positive weight, and its search "
-                    'found none. "bp" and "mini_bucket" need no such start'
-                )
+        return states
+
+    @cached_property
+    def _order(self) -> Ints:
+        fixed = self._query.fixed
+        if not self.is_constrained:
+            return np.arange(len(fixed), dtype=np.int32)
+        return breadth_first(self._adjacency, self._query.factors, np.full_like(fixed, FREE))[0]

@@ -9,7 +9,6 @@ from random_models import random_evidence, random_model
 
 import mrf
 from mrf.engine.factors import Factors, starts_of
-from mrf.engine.satisfaction import satisfy
 from mrf.inference import hard_core
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.incumbent import Incumbent
@@ -17,7 +16,8 @@ from mrf.inference.integer_program import Program, solve, solve_in_child
 from mrf.inference.local_search import Climb, LocalSearch
 from mrf.inference.map_search import best_within
 from mrf.inference.query import Query
-from mrf.inference.restriction import Restriction, possible_states
+from mrf.inference.restriction import Restriction
+from mrf.inference.support import Support, possible_states
 
 
 def small_queries(count):
@@ -111,10 +111,12 @@ def test_the_search_for_a_possible_assignment_agrees_with_enumeration():
         for _ in range(12):
             scope = rng.permutation(7)[: rng.integers(2, 4)]
             model.add_factor(scope, rng.random(model.cardinalities[scope]) < 0.7)
-        best, states = Incumbent(Query.of(model)), np.empty(7, np.int32)
-        found = satisfy(
-            best.query.factors, best.adjacency, rng.random(16), np.ones(7), states, 10**6
-        )
+        best = Incumbent(Query.of(model))
+        try:
+            states = Support(best.query, best.adjacency).search(rng.random(16))
+        except mrf.ZeroProbabilityError:
+            states = None
+        found = states is not None
         assert found == (best_score(best.query) == 0)
         assert not found or model.log_score(states) == 0
         answers.append(found)
