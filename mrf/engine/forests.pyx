@@ -42,10 +42,10 @@ def breadth_first(Adjacency adjacency, factors, fixed):
 
 
 def spanning_forest(factors, fixed, order):
-    """Flag each factor that closes no loop with those flagged before it in `order`."""
+    """For each factor of `order`, whether it closes no loop with those chosen before it."""
     cdef FactorView view
     view_factors(&view, factors)
-    chosen_array = np.zeros(view.factor_count, bool)
+    chosen_array = np.zeros(len(order), bool)
     arrays = np.arange(view.variable_count, dtype=np.int32), np.full_like(fixed, -1)
     cdef int32_t* parents = ints(arrays[0])
     cdef int32_t* last_factor = ints(arrays[1])  # the last one that touched each tree
@@ -57,13 +57,13 @@ def spanning_forest(factors, fixed, order):
     with nogil:
         for index in range(count):
             factor, joined = sequence[index], -1
-            scope, chosen[factor] = scope_of(&view, factor), True
+            scope, chosen[index] = scope_of(&view, factor), True
             for axis in range(arity_of(&view, factor)):
                 if given[scope[axis]] < 0:
                     root = root_of(parents, scope[axis])
-                    chosen[factor] &= last_factor[root] != factor
+                    chosen[index] &= last_factor[root] != factor
                     last_factor[root] = factor
-            for axis in range(arity_of(&view, factor) if chosen[factor] else 0):
+            for axis in range(arity_of(&view, factor) if chosen[index] else 0):
                 if given[scope[axis]] < 0:
                     root = root_of(parents, scope[axis])
                     if joined >= 0:

@@ -7,6 +7,7 @@ from mrf.engine.wiring import Wiring
 
 @final
 class Propagation:
+    floor: float
     def __init__(
         self,
         wiring: Wiring,

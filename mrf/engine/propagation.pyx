@@ -69,7 +69,7 @@ cdef class Propagation:
     cdef const double* shares  # NULL if all are 1
     cdef double* messages
     cdef double* beliefs
-    cdef double floor  # messages around a loop with zeros can sink for ever
+    cdef readonly double floor  # messages around a loop with zeros can sink for ever
     cdef tuple arrays
 
     def __init__(self, Wiring wiring, factors, Weights weights, unary, shares, messages, beliefs):
@@ -82,7 +82,7 @@ cdef class Propagation:
         self.floor = -INFINITY
         if factors.values.min(initial=0) == -INFINITY:
             sizes = np.abs(factors.values)
-            self.floor = -DEEPEST * sizes.max(initial=1, where=sizes < INFINITY)
+            self.floor = -DEEPEST * <double>sizes.max(initial=1, where=sizes < INFINITY)
 
     cdef object room(self, Block* block):
         """Point a block at new arrays, which last as long as the result does."""
@@ -148,7 +148,7 @@ cdef class Propagation:
         rho times that gives an upper bound if the shares come from a mixture of forests.
 
         That estimate is stationary at a fixed point, but unbounded far from one. If the messages
-        are `unsettled`, or may rest on the floor, it is made the Bethe free energy of the beliefs.
+        are `unsettled`, it is made the Bethe free energy of the beliefs.
         """
         cdef Block block
         _room = self.room(&block)
@@ -160,7 +160,7 @@ cdef class Propagation:
                 for factor in range(block.first, block.stop):
                     if arity_of(&self.view, factor) > 1:
                         add_terms(self, &block, factor, &estimate, &bound)
-                        if unsettled or self.floor > -INFINITY:
+                        if unsettled:
                             estimate += share_of(self, factor) * mismatch(self, &block, factor)
         return estimate, bound
 

@@ -8,16 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
 from mrf.engine.factors import Floats, Ints, starts_of
-from mrf.errors import ModelError, ZeroProbabilityError
+from mrf.errors import ZeroProbabilityError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
-from mrf.inference.memory import require_memory
-from mrf.inference.query import Query, checked_count
+from mrf.inference.memory import require_joint
+from mrf.inference.query import Query, check_tolerance, checked_count
 from mrf.inference.results import Convergence, Posterior, Solution
 from mrf.progress import progress_bar
 
@@ -46,8 +45,7 @@ class Iterative:
 
     def __post_init__(self) -> None:
         checked_count("max_iterations", self.max_iterations, 1)
-        if not (isinstance(self.tolerance, int | Real) and self.tolerance >= 0):
-            raise ModelError(f"tolerance must be a number, 0 or more, not {self.tolerance!r}")
+        check_tolerance(self.tolerance)
 
     def iterate(self, step: Callable[[], float], query: Query, description: str) -> Convergence:
         """Repeat a step, which returns the largest change that it called for."""
@@ -61,12 +59,6 @@ class Iterative:
             f"{self.tolerance:.2g}. Raise {limit}, or try another method"
         )
         return Convergence(doubt, done + 1, residual)
-
-
-def check_optional_counts(least: int, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None:
-            checked_count(name, count, least)
 
 
 def mark_observed(query: Query, flat_marginals: Floats) -> None:
@@ -105,7 +97,7 @@ def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Sol
 
 def empty_joint(query: Query, scope: list[int]) -> Floats:
     shape = query.variables.shape(scope)
-    require_memory(24 * math.prod(shape), query.memory_limit, "the joint table")
+    require_joint(shape, query.memory_limit)
     return np.zeros(shape)
 
 

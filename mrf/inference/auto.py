@@ -19,13 +19,14 @@ from mrf.inference.loopy import LoopyBP, TreeReweighted
 from mrf.inference.map_search import best_within
 from mrf.inference.mean_field import MeanField
 from mrf.inference.memory import shortage
-from mrf.inference.mini_bucket import SECONDS_PER_FACTOR, seconds_for
+from mrf.inference.mini_bucket import least_seconds
 from mrf.inference.preparation import Prepared, prepare
 from mrf.inference.query import Query
 from mrf.inference.results import Draws, Posterior, Solution
 
 _DEFAULT_SECONDS = 10
 _EXACT_SECONDS_PER_ENTRY = 3e-9  # for marginals; log Z alone takes a third
+_FACTORS_PER_SECOND, _MOST_FACTORS = 2500, 100_000  # for importance sampling
 _FEWEST_USEFUL = 20  # effective draws, below which importance sampling is worse than BP
 
 
@@ -65,7 +66,7 @@ class Auto:
         prepared = prepare(query)
         if _fits(prepared):
             return _Ready(prepared).sample(query, count, rng)
-        seconds = seconds_for(query, _DEFAULT_SECONDS)
+        seconds = query.seconds_to_plan(_DEFAULT_SECONDS)
         if _suits_mini_buckets(query, seconds):
             with suppress(IntractableError):
                 hurried, method = query.hurried(0.7), ImportanceSampling()
@@ -94,7 +95,7 @@ def _fits(prepared: Prepared, marginals: bool = True) -> bool:
 
 
 def _approximate(query: Query, prepared: Prepared) -> Posterior:
-    seconds, layout = seconds_for(query, _DEFAULT_SECONDS), Layout(query)
+    seconds, layout = query.seconds_to_plan(_DEFAULT_SECONDS), Layout(query)
     small = _suits_mini_buckets(query, seconds)
 
     def passes(share: float) -> int:
@@ -106,13 +107,13 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
     if best.exact:
         return best
     # What any of the other methods needs to start, make one step and finish.
-    least_seconds = 8 * (time.monotonic() - started) / (8 + (best.iterations or 0))
+    overhead = 8 * (time.monotonic() - started) / (8 + (best.iterations or 0))
     lower, upper = -math.inf, math.inf
-    if query.time_left > least_seconds:
+    if query.time_left > overhead:
         with suppress(IntractableError):
             trw = TreeReweighted(max_iterations=passes(share / 2), tolerance=1e-4)
             upper = trw.infer(query.hurried(share)).log_z_bounds[1]
-    if query.time_left > least_seconds:
+    if query.time_left > overhead:
         with suppress(IntractableError):
             field = MeanField(max_iterations=passes(share / 4), tolerance=1e-4)
             lower = field.improve(query.hurried(share), layout.wiring, best.flat_marginals).log_z
@@ -123,7 +124,7 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
             upper = min(upper, sampled.log_z_bounds[1])
             if (sampled.effective_sample_size or 0) >= _FEWEST_USEFUL or not best.converged:
                 best = sampled
-    if best.method == "bp" and not best.converged and query.time_left > 20 * least_seconds:
+    if best.method == "bp" and not best.converged and query.time_left > 20 * overhead:
         with suppress(IntractableError):
             chains = Gibbs(sweeps=passes(0.1)).infer(query.hurried(0.8))
             if chains.converged:
@@ -132,4 +133,5 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
 
 
 def _suits_mini_buckets(query: Query, seconds: float) -> bool:
-    return 20 * SECONDS_PER_FACTOR * query.factors.factor_count < seconds
+    is_small = query.factors.factor_count < min(_MOST_FACTORS, _FACTORS_PER_SECOND * seconds)
+    return is_small and 10 * least_seconds(query) < seconds

@@ -23,6 +23,7 @@ from mrf.inference.results import Convergence
 
 Step = Callable[[], float]
 _SETTLED = 0.1  # the largest residual at which messages count as near a fixed point
+_ROUNDING = 1e-14
 _SWEEP_BATCH = 2048  # factors or variables between two looks for Ctrl-C
 
 
@@ -44,11 +45,7 @@ class Layout:
 
 
 class Beliefs:
-    """The messages of a query. `propagate` updates them, and sets `log_z` and `bound`.
-
-    `bound` is an upper bound on log Z, or on the best score if maximising, provided that the graph
-    is a forest or that `shares` come from a mixture of forests. See `Propagation`.
-    """
+    """The messages of a query. `propagate` updates them, and sets `log_z`."""
 
     def __init__(
         self, query: Query, layout: Layout, maximise: bool = False, shares: Floats | None = None
@@ -60,7 +57,7 @@ class Beliefs:
         require_memory(8 * float(numbers), query.memory_limit, "belief propagation")
         self._constant, self._unary = self._wiring.adjacency.unary_logs(factors, query.fixed)
         self._messages, self._logs = np.zeros(self._wiring.message_size), np.empty(state_count)
-        self.log_z = self.bound = np.inf
+        self.log_z = self._bound = np.inf
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_kernel"}
@@ -77,12 +74,20 @@ class Beliefs:
                 convergence = iterate(partial(self._sweep, workers, damping))
             else:
                 convergence = self._flood(workers, iterate, damping)
-            self._finish(workers, (convergence.residual or 0) > _SETTLED)
+            may_rest_on_floor = self._kernel.floor > -np.inf and not self.layout.is_forest
+            self._finish(workers, may_rest_on_floor or (convergence.residual or 0) > _SETTLED)
         return convergence
 
     @property
     def marginals(self) -> Floats:
         return np.exp(self._logs)
+
+    def bound(self) -> float:
+        """An upper bound on log Z, or on the best score, if `shares` are from a mixture of forests.
+
+        Each message was added and taken away again, which rounds in proportion to its size.
+        """
+        return self._bound - _ROUNDING * float(self._messages.sum(where=self._messages > -np.inf))
 
     def factor_beliefs(self, places: Longs, size: int) -> Floats:
         """Each factor's belief as a dense table, added up from the factor's place on."""
@@ -136,7 +141,7 @@ class Beliefs:
         terms = workers.map(
             partial(self._kernel.factor_terms, unsettled=unsettled), self._wiring.factor_spans
         )
-        self.log_z, self.bound = (log_scale + sum(column) for column in zip(*terms, strict=True))
+        self.log_z, self._bound = (log_scale + sum(column) for column in zip(*terms, strict=True))
         if self.log_z == -np.inf:
             raise ZeroProbabilityError
 

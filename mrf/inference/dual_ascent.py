@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
 from mrf.engine.dual import Dual
-from mrf.engine.factors import Factors, TableKind
-from mrf.errors import ModelError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.memory import require_memory
-from mrf.inference.query import Query, checked_count
+from mrf.inference.query import Query, check_tolerance, checked_count
 from mrf.inference.results import Solution
+from mrf.inference.softening import softened
 
-_HUGE = 1e6  # times a small loss, or times 1
 _WINDOW = 10  # sweeps over which progress is judged
 _DECODING_PERIOD = 9  # odd, so that it decodes in both directions
 
@@ -73,38 +70,9 @@ class DualAscent:
         return False
 
 
-def check_tolerance(tolerance: float) -> None:
-    if not (isinstance(tolerance, Real) and tolerance >= 0):
-        raise ModelError(f"tolerance must be a number, 0 or more, not {tolerance!r}")
-
-
 def start_dual(best: Incumbent) -> Dual:
     factors = best.query.factors
     shares = factors.cardinalities[factors.scope_variables].sum(dtype=float)
     needed = 8 * (shares + 3 * factors.cardinalities.sum(dtype=float) + 3 * factors.factor_count)
     require_memory(needed, best.query.memory_limit, "the dual bound")
-    return Dual(_softened(factors), best.adjacency, best.query.fixed)
-
-
-def _softened(factors: Factors) -> Factors:
-    """With huge finite penalties, such as -1e30, made smaller, which keeps every bound valid.
-
-    Messages add and subtract these, and would lose the digits of all other logs on the way.
-    """
-    values, starts, kinds = factors.values, factors.table_starts, factors.table_kinds
-    if not ((np.abs(values) > _HUGE) & np.isfinite(values)).any():
-        return factors
-    sizes = np.diff(starts)
-    peaks = np.repeat(np.maximum.reduceat(values, starts[:-1]), sizes)
-    is_dense = np.repeat(kinds == TableKind.DENSE, sizes) & np.isfinite(values)
-    losses = np.zeros(len(values))
-    np.subtract(peaks, values, out=losses, where=is_dense)
-    strengths = starts[:-1][kinds != TableKind.DENSE]
-    signs = np.where(kinds[kinds != TableKind.DENSE] == TableKind.POTTS, -1, 1)
-    losses[strengths] = signs * values[strengths]
-    if not (losses > 0).any():
-        return factors
-    limit = _HUGE * max(1, np.quantile(losses[losses > 0], 0.01, method="lower"))
-    softened = np.where(losses > limit, peaks - limit, values)
-    softened[strengths] = signs * np.minimum(losses[strengths], limit)
-    return factors._replace(values=softened)
+    return Dual(softened(factors), best.adjacency, best.query.fixed)

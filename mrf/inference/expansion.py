@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.engine.cuts import Cut
-from mrf.inference.dual_ascent import DualAscent, check_tolerance, start_dual
+from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.graph_cut import GraphCut, finish, network, refusal
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
-from mrf.inference.query import Query, checked_count
+from mrf.inference.query import Query, check_tolerance, checked_count
 from mrf.inference.results import Solution
 
 _FEASIBLE_START = DualAscent(max_iterations=20)

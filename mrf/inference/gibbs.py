@@ -13,10 +13,8 @@ from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.engine.gibbs import Conditionals
 from mrf.engine.wiring import Wiring
 from mrf.engine.workers import Workers
-from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.errors import ZeroProbabilityError
 from mrf.inference.approximation import (
-    Approximation,
-    check_optional_counts,
     empty_joint,
     mark_observed,
     steps,
@@ -24,21 +22,22 @@ from mrf.inference.approximation import (
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import require_memory
 from mrf.inference.mixing import FEWEST_EFFECTIVE, LARGEST_R_HAT, Tally
-from mrf.inference.query import Query, checked_count
+from mrf.inference.query import Query, check_optional_counts, checked_count
 from mrf.inference.results import Convergence, Draws, Posterior
-from mrf.inference.support import Support, possible_states
+from mrf.inference.support import MOST_STEPS, Support, possible_states
 
 Observer = Callable[[int, Ints], None]  # the first sweep's number, and (sweeps, chains, free)
 
 _BATCHES = 20
 _ROUND_SECONDS = 0.02  # of one chain's work between two looks for Ctrl-C, by `Wiring.seconds`
+_ROUND_BYTES = 2**26  # of all chains' random numbers and draws in that time
 _STRETCH = 128  # variables whose odd and even halves a sweep takes in turn, within the cache
 _MOST_PROBES = 200
 _BETHE = LoopyBP(max_iterations=100, tolerance=1e-6)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gibbs(Approximation):
+class Gibbs:
     """Draw each variable in turn given all others. The marginals tend to the exact ones.
 
     A run has converged if R-hat is at most 1.05, the effective sample size is at least 100, and
@@ -77,10 +76,13 @@ class Gibbs(Approximation):
         checked_count("chains", self.chains, 1)
         checked_count("thin", self.thin, 1)
 
+    def log_partition(self, query: Query) -> Posterior | float:
+        return _BETHE.log_partition(query)
+
     def infer(self, query: Query) -> Posterior:
         bethe, rng = _BETHE.infer(query.hurried(0.1)), query.generator()
         seed = int(rng.integers(2**63))
-        chains = Chains(query, self.chains, np.random.default_rng(seed))
+        chains = Chains(query, self.chains, np.random.default_rng(seed), bethe.flat_marginals)
         burned, sweeps = chains.burn_in(*self._lengths(query))
         marginals, convergence = chains.run(sweeps)
         details = _Replay(query, self.chains, seed, burned, sweeps, bethe)
@@ -98,7 +100,8 @@ class Gibbs(Approximation):
         each = max(1, math.ceil(count / self.chains))
         size = 4 * each * self.chains * len(query.fixed)
         require_memory(size, query.memory_limit, f"holding {count} samples")
-        rows, chains = np.tile(query.fixed, (each, self.chains, 1)), Chains(query, self.chains, rng)
+        rows = np.tile(query.fixed, (each, self.chains, 1))
+        chains = Chains(query, self.chains, rng, _BETHE.infer(query.hurried(0.1)).flat_marginals)
         burn_in, sweeps = self._lengths(query)
         sweeps = max(each, chains.burn_in(burn_in, max(sweeps, self.thin * each))[1])
         spacing = sweeps // each
@@ -118,7 +121,7 @@ class Gibbs(Approximation):
 class Chains:
     """Chains with a stream of random numbers each, so that the threads change no draw."""
 
-    def __init__(self, query: Query, count: int, rng: np.random.Generator) -> None:
+    def __init__(self, query: Query, count: int, rng: np.random.Generator, guess: Floats) -> None:
         self._query, self._starts = query, starts_of(query.factors.cardinalities)
         require_memory(64 * count * float(self._starts[-1]), query.memory_limit, "Gibbs sampling")
         wiring, free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
@@ -127,11 +130,14 @@ class Chains:
         self.free = free[np.argsort(2 * stretch + offset % 2, kind="stable")]
         self._support = Support(query, wiring.adjacency)
         self._kernel = Conditionals(wiring.adjacency, query.factors, self._support.unary, self.free)
-        self._round = math.ceil(_ROUND_SECONDS / (wiring.seconds + 1e-7))
+        room = min(_ROUND_BYTES, query.memory_limit / 4) / (12 * count * (1 + len(free)))
+        self._round = math.ceil(min(room, _ROUND_SECONDS / (wiring.seconds + 1e-7)))
         self._streams = [
             np.random.Generator(np.random.SFC64(s)) for s in rng.integers(2**63, size=count)
         ]
-        self._states = [self._start(chain) for chain in range(count)]
+        found = self._scattered_starts(guess)
+        self._states = [found[chain % len(found)].copy() for chain in range(count)]
+        self._is_scattered = len(found) == count
         self._counts = np.zeros((count, self._starts[-1]), np.int32)
         self._uniforms = np.empty((count, self._round, len(free)))
         self._drawn = np.empty(self._uniforms.shape, np.int32)
@@ -140,11 +146,11 @@ class Chains:
     def burn_in(self, sweeps: int, planned: int) -> tuple[int, int]:
         """Returns how many sweeps it ran, and how many `planned` ones there is time for."""
         started, done = time.monotonic(), 0
-        rounds = self._rounds(sweeps if self._query.deadline == math.inf else max(1, sweeps))
+        sweeps = sweeps if self._query.deadline == math.inf else max(1, sweeps)
+        rounds = math.ceil(sweeps / self._round)
         with Workers(self._query.n_jobs) as workers:
-            for index in steps(len(rounds), self._query.hurried(0.2).deadline, "burn-in"):
-                self._advance(workers, rounds[index])
-                done += rounds[index]
+            for _ in steps(rounds, self._query.hurried(0.2).deadline, "burn-in"):
+                done += self._advance(workers, sweeps - done)
         if self._query.deadline < math.inf:
             pace = done / max(time.monotonic() - started, 1e-9)
             planned = min(planned, max(1, int(0.8 * pace * self._query.time_left)))
@@ -154,15 +160,11 @@ class Chains:
         """Run at least `sweeps` more. Returns the frequency of each state in them, end to end."""
         batches = min(_BATCHES, max(4, sweeps + sweeps % 2))
         length, done = math.ceil(sweeps / batches), 0
-        tally, rounds = (
-            Tally(len(self._states), self._starts[-1], batches, length),
-            self._rounds(length),
-        )
+        tally = Tally(len(self._states), self._starts[-1], batches, length)
         self._counts[:] = 0
         with Workers(self._query.n_jobs) as workers:
-            for index in steps(batches * len(rounds), math.inf, "sampling"):
-                count = rounds[index % len(rounds)]
-                self._advance(workers, count)
+            for _ in steps(batches * math.ceil(length / self._round), math.inf, "sampling"):
+                count = self._advance(workers, length - done % length)
                 if observe is not None:
                     observe(done, self._drawn[:, :count].swapaxes(0, 1))
                 done += count
@@ -174,17 +176,24 @@ class Chains:
         r_hat, effective = tally.diagnostics()
         return marginals, Convergence(self._doubt(r_hat, effective), done, None, r_hat, effective)
 
-    def _start(self, chain: int) -> Ints:
-        """The first two chains start at opposite corners, which strong attraction keeps apart."""
-        size = self._starts[-1]
-        if chain < 2:
-            return self._support.find(np.linspace(1 - chain, chain, size))
-        return self._support.find(self._streams[chain].random(size))
+    def _scattered_starts(self, guess: Floats) -> list[Ints]:
+        """A likely one, two opposite corners, which strong attraction keeps apart, and random ones.
 
-    def _rounds(self, sweeps: int) -> list[int]:
-        return [min(self._round, sweeps - done) for done in range(0, sweeps, self._round)]
+        There are fewer than chains if zeros make them hard to find.
+        """
+        corners = [np.linspace(first, 1 - first, len(guess)) for first in (1, 0)]
+        found = [self._support.find(guess)]
+        for chain, stream in enumerate(self._streams[1:], 1):
+            taste = corners[chain - 1] if chain <= 2 else stream.random(len(guess))
+            if (states := self._support.search(taste)) is None:
+                break
+            found.append(states)
+        return found
 
-    def _advance(self, workers: Workers, sweeps: int) -> None:
+    def _advance(self, workers: Workers, most_sweeps: int) -> int:
+        """Run every chain for a round, and return how many sweeps that was."""
+        sweeps = min(most_sweeps, self._round)
+
         def advance(chain: int) -> None:
             uniforms = self._streams[chain].random(out=self._uniforms[chain, :sweeps])
             offered = self._offered[chain] if self._support.is_constrained else None
@@ -192,9 +201,10 @@ class Chains:
             self._kernel.sweep(states, uniforms, drawn, counts, offered)
 
         workers.map(advance, range(len(self._states)))
+        return sweeps
 
     def _doubt(self, r_hat: float, effective: float) -> str | None:
-        if self._support.is_constrained and self._is_trapped():
+        if not self._is_scattered or (self._support.is_constrained and self._is_trapped()):
             return (
                 "zeros in the factors keep chains that change one variable at a time from some "
                 'possible states. Try "importance" or "auto"'
@@ -216,12 +226,10 @@ class Chains:
             preferences[self._starts[variable] : self._starts[variable + 1]] = -np.inf
             preferences[state] = 0
             try:
-                self._support.find(preferences)
+                self._support.search(preferences, MOST_STEPS / _MOST_PROBES)
             except ZeroProbabilityError:
-                if probe < _MOST_PROBES:
+                if probe < _MOST_PROBES and self._query.time_left:
                     continue
-            except IntractableError:
-                pass
             return True
         return False
 
@@ -243,7 +251,8 @@ class _Replay:
     def joint(self, scope: list[int]) -> Floats:
         query = self.query._replace(deadline=math.inf)
         joint = empty_joint(query, scope)
-        chains = Chains(query, self.chains, np.random.default_rng(self.seed))
+        rng = np.random.default_rng(self.seed)
+        chains = Chains(query, self.chains, rng, self.bethe.flat_marginals)
         columns = [np.flatnonzero(chains.free == variable) for variable in scope]
 
         def count(first: int, drawn: Ints) -> None:

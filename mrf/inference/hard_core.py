@@ -82,7 +82,7 @@ def without_dead_ends(query: Query, alive: Flags) -> Flags:
     """Fewer states than are `alive`, among which is still a best assignment of those."""
     alive, factors = possible_states(query, alive), query.factors
     most_states = factors.cardinalities.max(initial=1)
-    steps = _dense_entries(factors) * (20 + most_states) + 8 * float(most_states) ** 2
+    steps = factors.dense_entries() * (20 + most_states) + 8 * float(most_states) ** 2
     passes = min(int(_DEAD_END_STEPS / steps), _MOST_DEAD_END_PASSES)
     if passes:
         factors, adjacency = factors.dense(), Adjacency(factors)
@@ -95,7 +95,7 @@ def without_dead_ends(query: Query, alive: Flags) -> Flags:
 
 def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], bool]) -> Outcome:
     """Prune, and finish by a junction tree or else by an integer program."""
-    entries = _dense_entries(query.factors)
+    entries = query.factors.dense_entries()
     too_slow = _PRUNING_SECONDS * entries > query.time_left
     if too_slow or shortage(_PRUNING_BYTES * entries, query.memory_limit):
         return Outcome()
@@ -127,10 +127,6 @@ def _program(query: Query, reached: float, gap: float) -> Program | None:
         return None
     nodes = None if is_timed else COLUMNS_TIMES_NODES // (len(costs) + 1)
     return Program(factors, reached, nodes, time.time() + 0.95 * seconds - 0.1)
-
-
-def _dense_entries(factors: Factors) -> float:
-    return float(factors.dense_sizes()[factors.table_ids].sum(dtype=float))
 
 
 def _widened(query: Query, core: Flags, steps: int) -> Flags:

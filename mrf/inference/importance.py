@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,19 +15,21 @@ from mrf.engine import tables
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
 from mrf.engine.workers import Workers
 from mrf.errors import IntractableError
-from mrf.inference.approximation import Approximation, check_optional_counts, empty_joint, steps
+from mrf.inference.approximation import Approximation, empty_joint, steps
 from mrf.inference.memory import require_memory
-from mrf.inference.mini_bucket import MiniBucket, Relaxation, seconds_for
+from mrf.inference.mini_bucket import MiniBucket, Relaxation
 from mrf.inference.mixing import FEWEST_EFFECTIVE
 from mrf.inference.preparation import Prepared, prepare
-from mrf.inference.query import Query
+from mrf.inference.query import Query, check_optional_counts
 from mrf.inference.results import Convergence, Draws, Posterior
 
 _SECONDS_PER_LINK = 2e-8  # for one particle, and one variable of one factor
 _POPULATION, _MOST_POPULATION_STATES = 512, 2**21
 _KEPT_STATES, _MOST_KEPT = 2**22, 2**15  # for joints and the entropy
 _EFFECTIVE_PER_NAT = 4
-_MOST_PARTICLES = 2**20  # by default
+_MOST_PARTICLES, _DEFAULT_SECONDS = 2**20, 2  # by default
+_GRACE_SECONDS = 1  # past the deadline, for a population that is under way
+_MOST_VARIABLES = 50_000  # beyond this, all of a population descends from one particle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +37,9 @@ class ImportanceSampling(Approximation):
     """Draw assignments from mini-buckets and weigh them, which corrects the mini-buckets' error.
 
     Its estimate of Z is unbiased, and the marginals tend to the exact ones. It suits models of up
-    to some thousands of variables, with or without zeros. A run has converged if the effective
-    sample size is at least 100, and at least 4 times the gap between log Z and the mini-buckets'
-    upper bound, which it also gives.
+    to some thousands of variables, with or without zeros, and refuses more than 50,000. A run has
+    converged if the effective sample size is at least 100, and at least 4 times the gap between
+    log Z and the mini-buckets' upper bound, which it also gives.
 
     Parameters
     ----------
@@ -52,10 +57,12 @@ class ImportanceSampling(Approximation):
         check_optional_counts(1, particles=self.particles, largest_table=self.largest_table)
 
     def infer(self, query: Query) -> Posterior:
-        return self.infer_prepared(query, prepare(query), seconds_for(query, 2))
+        return self.infer_prepared(query, _prepare(query), query.seconds_to_plan(_DEFAULT_SECONDS))
 
     def sample(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
-        return self.sample_prepared(query, prepare(query), seconds_for(query, 2), count, rng)
+        return self.sample_prepared(
+            query, _prepare(query), query.seconds_to_plan(_DEFAULT_SECONDS), count, rng
+        )
 
     def infer_prepared(self, query: Query, prepared: Prepared, seconds: float) -> Posterior:
         count = min(_MOST_KEPT, _KEPT_STATES // (1 + len(query.fixed)) + 1)
@@ -95,18 +102,39 @@ class ImportanceSampling(Approximation):
             seconds / (_SECONDS_PER_LINK * links) if query.deadline == math.inf else math.inf
         )
         particles = self.particles or max(fewest, min(_MOST_PARTICLES, affordable))
-        seeds = rng.integers(2**63, size=math.ceil(particles / size))
-        pool = _Pool(query, relaxation.bound, kept, rng)
-        with Workers(query.n_jobs) as workers:
-            for turn in steps(math.ceil(len(seeds) / workers.count), query.deadline, "sampling"):
-                batch = seeds[turn * workers.count :][: workers.count]
-                for population in workers.map(lambda s: _draw(query, relaxation, size, s), batch):
-                    pool.add(population)
-        if pool.log_z == -math.inf:
+        seed, pool = int(rng.integers(2**62)), _Pool(query, relaxation.bound, kept, rng)
+        _fill(pool, query, relaxation, size, range(seed, seed + math.ceil(particles / size)))
+        if pool.log_sum == -math.inf:
             raise IntractableError(
-                'importance sampling drew no assignment of positive weight. "bp" needs none'
+                "importance sampling drew no assignment of positive weight within its limits. "
+                '"bp" needs none'
             )
         return pool
+
+
+def _prepare(query: Query) -> Prepared:
+    if (count := np.count_nonzero(query.free)) > _MOST_VARIABLES:
+        raise IntractableError(
+            f"importance sampling takes at most {_MOST_VARIABLES} unobserved variables, and this "
+            f'model has {count}. Use "bp", "gibbs" or "auto"'
+        )
+    return prepare(query)
+
+
+def _fill(pool: _Pool, query: Query, relaxation: Relaxation, size: int, seeds: range) -> None:
+    """Draw a population for each seed, until the deadline."""
+    cutoff = max(query.deadline, time.monotonic()) + _GRACE_SECONDS
+
+    def draw(seed: int) -> _Population | None:
+        return _draw(query, relaxation, size, seed, lambda: time.monotonic() < cutoff)
+
+    with Workers(query.n_jobs) as workers, suppress(TimeoutError):
+        try:
+            for turn in steps(math.ceil(len(seeds) / workers.count), query.deadline, "sampling"):
+                for population in workers.map(draw, seeds[turn * workers.count :][: workers.count]):
+                    pool.add(population)
+        finally:
+            cutoff = -math.inf  # so that Ctrl-C need not wait for the other threads
 
 
 class _Population(NamedTuple):
@@ -117,7 +145,9 @@ class _Population(NamedTuple):
     concentration: float  # 1 / the effective size, counting one ancestor's offspring as one
 
 
-def _draw(query: Query, relaxation: Relaxation, size: int, seed: int) -> _Population | None:
+def _draw(
+    query: Query, relaxation: Relaxation, size: int, seed: int, has_time: Callable[[], bool]
+) -> _Population | None:
     """Sequential Monte Carlo. None if every particle meets a zero."""
     rng, bucket = np.random.Generator(np.random.SFC64(seed)), int(query.free.sum())
     particles, ancestors = np.tile(query.fixed, (size, 1)), np.arange(size)
@@ -132,6 +162,8 @@ def _draw(query: Query, relaxation: Relaxation, size: int, seed: int) -> _Popula
         weights /= weights.sum()
         if bucket == 0:
             break
+        if not has_time():
+            raise TimeoutError
         chosen = _resample(weights, size, rng)
         particles, ancestors = particles[chosen], ancestors[chosen]
     particles, ancestors, weights = (part[weights > 0] for part in (particles, ancestors, weights))
@@ -156,14 +188,14 @@ class _Pool:
     def __init__(self, query: Query, bound: float, kept: int, rng: np.random.Generator) -> None:
         self.bound, self.draws = bound, np.empty((kept, len(query.fixed)), np.int32)
         self.marginals = np.zeros(query.factors.cardinalities.sum())
-        self._rng, self._count, self._log_sum, self._concentration = rng, 0, -math.inf, 0.0
+        self._rng, self._count, self.log_sum, self._concentration = rng, 0, -math.inf, 0.0
 
     def add(self, population: _Population | None) -> None:
         self._count += 1
         if population is None:
             return
-        share = 1 / (1 + math.exp(min(700, self._log_sum - population.log_z)))
-        self._log_sum = float(np.logaddexp(self._log_sum, population.log_z))
+        share = 1 / (1 + math.exp(min(700, self.log_sum - population.log_z)))
+        self.log_sum = float(np.logaddexp(self.log_sum, population.log_z))
         self.marginals = (1 - share) * self.marginals + share * population.marginals
         self._concentration *= (1 - share) ** 2
         self._concentration += share**2 * population.concentration
@@ -175,7 +207,7 @@ class _Pool:
 
     @property
     def log_z(self) -> float:
-        return self._log_sum - math.log(self._count)
+        return self.log_sum - math.log(self._count)
 
     @property
     def convergence(self) -> Convergence:

@@ -19,8 +19,10 @@ from mrf.inference.beliefs import Beliefs, Layout
 from mrf.inference.joints import FactorMarginals
 from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
+from mrf.inference.softening import softened
 
 _MOST_CACHED_ENTRIES = 2**25
+_GROUP_FACTORS, _GROUP_FACTORS_PER_VARIABLE = 2**12, 16  # that are covered by forests together
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,13 +75,13 @@ class LoopyBP(Iterative, Approximation):
             exact=beliefs.layout.is_forest,
             convergence=convergence,
         )
-        return posterior.bounded(upper=beliefs.bound if self._proves_bounds else math.inf)
+        return posterior.bounded(upper=beliefs.bound() if self._proves_bounds else math.inf)
 
     def most_probable(self, query: Query) -> Solution:
         beliefs, convergence = self.run(query, Layout(query), maximise=True)
         if beliefs.layout.is_forest:
             return Solution.scored(query, beliefs.decode(), self.name)
-        bound = beliefs.bound if self._proves_bounds else math.inf
+        bound = beliefs.bound() if self._proves_bounds else math.inf
         solution = polished(query, beliefs.decode(), self.name, bound)
         solution.convergence = convergence._replace(
             doubt=solution.convergence.doubt or convergence.doubt
@@ -109,8 +111,10 @@ class TreeReweighted(LoopyBP):
     _proves_bounds: ClassVar[bool] = True
 
     def _start(self, query: Query, layout: Layout, maximise: bool) -> Beliefs:
+        if layout.is_forest:
+            return Beliefs(query, layout, maximise)
         counts, forests = _forest_cover(query)
-        scaled = query._replace(factors=_divided(query.factors, counts, forests))
+        scaled = query._replace(factors=_divided(softened(query.factors), counts, forests))
         return Beliefs(scaled, layout, maximise, counts / forests)
 
 
@@ -180,13 +184,23 @@ class _BeliefDetails:
 
 
 def _forest_cover(query: Query) -> tuple[Longs, int]:
-    """How many of some forests hold each factor, which is at least one, and their number."""
-    counts, forests = np.zeros(query.factors.factor_count, np.int64), 0
-    while not (forests and counts.all()):
-        least_used = np.argsort(counts.clip(max=255).astype(np.uint8), kind="stable")
-        counts += spanning_forest(query.factors, query.fixed, least_used.astype(np.int32))
-        forests += 1
-    return counts, forests
+    """How many of some forests hold each factor, which is at least one, and their number.
+
+    A dense graph needs many forests, so each is picked from only a group of its factors.
+    """
+    factors, forests = query.factors, 0
+    counts, is_link = np.zeros(factors.factor_count, np.int64), np.diff(factors.scope_starts) > 1
+    links = np.flatnonzero(is_link).astype(np.int32)
+    groups = 1 + len(links) // (_GROUP_FACTORS + _GROUP_FACTORS_PER_VARIABLE * len(query.fixed))
+    for first in range(groups):
+        group = links[first::groups]
+        uses = np.zeros(len(group), np.int64)
+        while not uses.all():
+            least_used = np.argsort(uses.clip(max=255).astype(np.uint8), kind="stable")
+            uses[least_used] += spanning_forest(factors, query.fixed, group[least_used])
+            forests += 1
+        counts[group] = uses
+    return np.where(is_link, counts, forests), forests
 
 
 def _divided(factors: Factors, counts: Longs, forests: int) -> Factors:

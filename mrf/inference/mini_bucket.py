@@ -15,18 +15,17 @@ from mrf.engine.workers import Workers, worker_count
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.approximation import (
     Approximation,
-    check_optional_counts,
     joint_by_conditioning,
     mark_observed,
     polished,
     steps,
 )
 from mrf.inference.memory import require_memory, shortage
-from mrf.inference.query import Query
+from mrf.inference.query import Query, check_optional_counts
 from mrf.inference.results import Convergence, Posterior, Solution
 
-SECONDS_PER_ENTRY = 1.2e-8  # of the mini-buckets, for a pass there and back
-SECONDS_PER_FACTOR = 2e-5  # to try a partition
+_SECONDS_PER_ENTRY, _SECONDS_PER_MINI_BUCKET = 1.2e-8, 4e-6  # for a pass there and back
+_SECONDS_PER_LINK = 4e-7  # to try a partition
 _DEFAULT_SECONDS = 1.0
 _PLANNED_PASSES, _MOST_PASSES = 4, 20
 
@@ -54,7 +53,7 @@ class MiniBucket(Approximation):
         check_optional_counts(1, largest_table=self.largest_table, iterations=self.iterations)
 
     def infer(self, query: Query) -> Posterior:
-        seconds = seconds_for(query.hurried(0.7), _DEFAULT_SECONDS)
+        seconds = query.hurried(0.7).seconds_to_plan(_DEFAULT_SECONDS)
         run = self.run(query, seconds)
         return Posterior(
             query.variables,
@@ -67,7 +66,7 @@ class MiniBucket(Approximation):
         ).bounded(upper=run.bound)
 
     def most_probable(self, query: Query) -> Solution:
-        seconds = seconds_for(query.hurried(0.6), _DEFAULT_SECONDS)
+        seconds = query.hurried(0.6).seconds_to_plan(_DEFAULT_SECONDS)
         buckets, states = self.run(query, seconds).buckets, query.fixed.copy()
         with Workers(query.n_jobs) as workers:
             bound = buckets.forward(0, workers, maximise=True)
@@ -85,7 +84,7 @@ class MiniBucket(Approximation):
             partition = Partition(query.factors, query.fixed, order, self.largest_table)
         purpose = 'holding the tables of mini-buckets ("bp" and "trw" have none)'
         require_memory(partition.memory, query.memory_limit, purpose)
-        affordable = seconds / (SECONDS_PER_ENTRY * partition.work + _trial_seconds(query) / 4)
+        affordable = seconds / _pass_seconds(partition.work, partition.count + 1)
         iterations = self.iterations or int(min(_MOST_PASSES, max(1, affordable)))
         return Relaxation(query, partition, 1 if partition.is_exact else iterations)
 
@@ -122,21 +121,22 @@ class _Reruns:
         return joint_by_conditioning(self.method, self.query, scope)
 
 
-def seconds_for(query: Query, default: float) -> float:
-    """The time to plan work for. Without a time limit it does not depend on the clock."""
-    return default if query.deadline == math.inf else query.time_left
+def least_seconds(query: Query) -> float:
+    """What a pass takes with the smallest tables, which are the factors' own."""
+    return _pass_seconds(query.factors.dense_entries(), len(query.fixed))
 
 
-def _trial_seconds(query: Query) -> float:
-    return SECONDS_PER_FACTOR * (query.factors.factor_count + 1)
+def _pass_seconds(entries: float, mini_buckets: int) -> float:
+    return _SECONDS_PER_ENTRY * entries + _SECONDS_PER_MINI_BUCKET * mini_buckets
 
 
 def _largest_partition(query: Query, order: Ints, seconds: float) -> Partition:
     """Grow the tables while they fit, and while trying costs less than using them."""
-    work = seconds / (_PLANNED_PASSES * SECONDS_PER_ENTRY)
+    work = seconds / (_PLANNED_PASSES * _SECONDS_PER_ENTRY)
     largest = max(1.0, min(work, query.memory_limit / 16) / (4 * len(order) + 1))
     best = Partition(query.factors, query.fixed, order, largest)
-    for _ in range(min(12, int(seconds / 3 / _trial_seconds(query)))):
+    trial_seconds = _SECONDS_PER_LINK * (len(query.factors.scope_variables) + 1)
+    for _ in range(min(12, int(seconds / 3 / trial_seconds))):
         if best.is_exact:
             break
         largest *= max(2, min(work / best.work, query.memory_limit / best.memory))

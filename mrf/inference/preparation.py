@@ -31,7 +31,7 @@ def prepare(query: Query, late: Flags | None = None) -> Prepared:
     tree = JunctionTree.search(query, late, runs=0)
     if tree.work < _LEAST_WORK_TO_PRUNE or tree.width <= 1:
         return Prepared(tree, query.fixed)
-    if tree.work > 16 * factors.dense_sizes()[factors.table_ids].sum(dtype=float):
+    if tree.work > 16 * factors.dense_entries():
         alive = possible_states(query)
         if np.count_nonzero(alive) < np.where(query.free, factors.cardinalities, 1).sum():
             back = Restriction(query, alive)

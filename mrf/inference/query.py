@@ -67,6 +67,10 @@ class Query(NamedTuple):
         """The seconds until the deadline; infinite if there is none."""
         return max(0.0, self.deadline - time.monotonic())
 
+    def seconds_to_plan(self, default: float) -> float:
+        """The time to plan work for. Without a time limit it does not depend on the clock."""
+        return default if self.deadline == math.inf else self.time_left
+
     def hurried(self, share: float) -> Query:
         """The same with only a share of the time that is left."""
         return self._replace(deadline=time.monotonic() + share * self.time_left)
@@ -103,3 +107,14 @@ def checked_count(name: str, count: int, least: int = 0) -> int:
     if not isinstance(count, Integral) or count < least:
         raise ModelError(f"{name} must be an integer, {least} or more, not {count!r}")
     return int(count)
+
+
+def check_optional_counts(least: int, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None:
+            checked_count(name, count, least)
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not (isinstance(tolerance, int | Real) and tolerance >= 0):
+        raise ModelError(f"tolerance must be a number, 0 or more, not {tolerance!r}")

@@ -163,7 +163,8 @@ class Solution(Displayable):
         A proven bound on the best score.
     method : str
     converged : bool
-        False if an iterative method ran out of iterations or time.
+        False if an iterative method ran out of iterations or time, or if no possible assignment
+        was found. Only `optimal` says whether "auto" finished its search.
     """
 
     def __init__(

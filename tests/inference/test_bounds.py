@@ -80,3 +80,58 @@ def test_auto_passes_messages_on_a_large_grid():
     assert posterior.method == "bp"
     assert np.isfinite(posterior.log_z_bounds).all()
     assert mrf.sample(model, 4, method="auto", time_limit=0.2).shape == (4, 14400)
+
+
+def penalised(seed, penalty):
+    """A loopy model in which a huge finite log stands for a zero."""
+    rng, model = np.random.default_rng(seed), mrf.FactorGraph([2, 3, 2, 3, 2])
+    for _ in range(8):
+        scope = rng.permutation(5)[: rng.integers(1, 4)]
+        logs = rng.normal(size=model.cardinalities[scope])
+        logs[rng.random(logs.shape) < 0.05] = -np.inf
+        model.add_factor(scope, log=np.where(rng.random(logs.shape) < 0.2, penalty, logs))
+    return model
+
+
+@pytest.mark.parametrize("penalty", [-1e12, -1e30, -1e300])
+def test_huge_penalties_do_not_break_the_tree_reweighted_bounds(penalty):
+    method, close = mrf.TreeReweighted(max_iterations=100), 0
+    for seed in range(100):
+        model = penalised(seed, penalty)
+        if (log_z := mrf.log_partition(model)) > -100:
+            upper = mrf.infer(model, method=method).log_z_bounds[1]
+            assert upper >= log_z - 1e-9
+            best = mrf.most_probable(model).log_score
+            assert mrf.most_probable(model, method=method).upper_bound >= best - 1e-9
+            close += upper < log_z + 5
+    assert close > 30
+
+
+def test_a_forest_with_zeros_and_huge_logs_is_exact():
+    for seed in range(50):
+        rng = np.random.default_rng(seed)
+        logs = rng.normal(size=(5, 3, 3)) + rng.choice([0, 0, 1e12], (5, 3, 3))
+        logs[:, 0, 1] = -np.inf
+        model = mrf.FactorGraph([3] * 6)
+        model.add_factors([(v, v + 1) for v in range(5)], log=logs)
+        found = mrf.log_partition(model, method="bp")
+        assert found == pytest.approx(mrf.log_partition(model), rel=1e-13)
+
+
+def test_a_dense_graph_is_covered_by_forests_in_groups(monkeypatch):
+    rng, pairs = np.random.default_rng(0), np.transpose(np.triu_indices(12, 1))
+    model = mrf.FactorGraph([2] * 12)
+    model.add_factors(pairs, log=rng.normal(size=(len(pairs), 2, 2)))
+    model.add_factors(np.arange(12)[:, None], log=rng.normal(size=(12, 2)))
+    whole = mrf.infer(model, {0: 1}, method="trw").log_z_bounds[1]
+    monkeypatch.setattr("mrf.inference.loopy._GROUP_FACTORS", 20)
+    monkeypatch.setattr("mrf.inference.loopy._GROUP_FACTORS_PER_VARIABLE", 0)
+    grouped, log_z = mrf.infer(model, {0: 1}, method="trw"), mrf.log_partition(model, {0: 1})
+    assert log_z < grouped.log_z_bounds[1] < log_z + 2 * (whole - log_z)
+    assert grouped.log_z_bounds[1] != whole
+
+
+def test_auto_writes_out_no_huge_structured_table(monkeypatch):
+    monkeypatch.delattr(mrf.ImportanceSampling, "infer_prepared")
+    model = mrf.grid_model(np.random.default_rng(0).normal(size=(5, 5, 3000)), mrf.Potts(1.0))
+    assert mrf.infer(model, method="auto").method == "bp"

@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -121,3 +122,50 @@ def test_a_start_is_found_where_few_assignments_are_possible():
     pigeons.add_factors(list(itertools.combinations(range(4), 2)), 1 - np.eye(3))
     with pytest.raises(mrf.ZeroProbabilityError):
         mrf.sample(pigeons, 1, method="gibbs")
+
+
+def test_chains_that_all_slide_into_one_lesser_mode_have_not_converged():
+    model = mrf.FactorGraph([30, 30])
+    logs = 50.0 * np.add.outer(np.arange(30) == 9, np.arange(30) == 9)
+    logs[20, 20] = 200
+    model.add_factor((0, 1), log=logs)
+    with pytest.warns(mrf.ConvergenceWarning, match="R-hat"):
+        mrf.infer(model, method=mrf.Gibbs(sweeps=100), seed=0)
+    with pytest.warns(mrf.ConvergenceWarning, match="R-hat"):
+        mrf.sample(model, 10, method=mrf.Gibbs(sweeps=100), seed=0)
+
+
+def test_the_log_z_of_gibbs_warns_when_bp_has_not_converged():
+    rng = np.random.default_rng(0)
+    model = mrf.grid_model(rng.normal(size=(12, 12, 2)), mrf.Potts(10 * rng.normal(size=264)))
+    with pytest.warns(mrf.ConvergenceWarning, match="bp has not"):
+        mrf.log_partition(model, method="gibbs")
+
+
+def test_chains_share_a_start_when_others_are_hard_to_find():
+    rng, model = np.random.default_rng(0), mrf.FactorGraph([2] * 600)
+    checks = np.concatenate([rng.permutation(600).reshape(-1, 6) for _ in range(3)])
+    model.add_factors(checks, 1 - np.indices((2,) * 6).sum(0) % 2)
+    model.add_factors(np.arange(600)[:, None], [9, 1])
+    with pytest.warns(mrf.ConvergenceWarning, match="zeros"):
+        rows = mrf.sample(model, 4, method="gibbs", time_limit=0.1)
+    assert (model.log_score(rows) > -np.inf).all()
+
+
+@pytest.mark.filterwarnings("ignore::mrf.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "method", [mrf.Gibbs(sweeps=10**14, chains=50), mrf.ImportanceSampling(particles=10**14)]
+)
+def test_a_sampler_that_only_time_stops_keeps_to_its_memory(method):
+    model = constrained_grid(8, 2, seed=1)
+    tracemalloc.start()
+    try:
+        mrf.infer(model, method=method, time_limit=0.05, memory_limit=2**25)
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+
+
+def test_importance_sampling_refuses_a_large_model():
+    with pytest.raises(mrf.IntractableError, match='50000.*"bp"'):
+        mrf.infer(mrf.FactorGraph(np.full(50_001, 2)), method="importance")
