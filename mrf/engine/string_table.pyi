@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from mrf.engine.factors import Ints, Longs
 
+__pyx_capi__: dict[str, object]
+
 @final
 class TextBuffer: ...
 

@@ -109,7 +109,7 @@ def test_several_files_and_held_out_data():
         (["--dev", "wide"], "a X\n", "wide: its tokens are 2-column rows"),
         (["--dev", "model"], "a X\n", "would be overwritten"),
         (["-o", "missing/model"], "a X\n", "its folder is missing"),
-        ([], "".join(f"O word{i}\n" for i in range(200)), "--label-column"),
+        ([], "".join(f"O word{i}\n" for i in range(30)), "--label-column"),
     ],
     ids=range(10),
 )

@@ -104,7 +104,7 @@ def test_words_and_tags_part_at_the_last_slash(read):
     ("text", "options"),
     [
         ("我 喜欢  图书馆\n好\n", {}),
-        ("我\u3000喜欢\u3000图书馆\n好\n", {}),
+        ("我\u3000喜欢\xa0图书馆\n好\n", {}),
         ("我/r 喜欢/v 图书馆/n\n好/a\n", {"segment": True}),
         ("我 r\n喜欢 v\n图书馆 n\n\n好 a\n", {"segment": True}),
     ],

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _BUILT_IN = ("words", "characters")
 _READING = ("format", "label_column", "columns", "segment", "encoding")
-_SUSPECT_LABELS = 100
+_SUSPECT_LABELS = 20
 
 
 @click.command("train")
@@ -118,7 +118,7 @@ def _check_labels(path: str, corpus: LabelledCorpus, labels: set[str], are_chose
         raise mrf.FormatError.at(path, None, "the label column is empty; see --label-column")
     if are_chosen or len(labels) <= _SUSPECT_LABELS or corpus.layout.format != "conll":
         return
-    if len(labels) > len({row[0] for rows in corpus.sentences for row in rows}) / 2:
+    if len(labels) > len({row[0] for rows in corpus.sentences for row in rows}):
         cause = f"its last column has {len(labels):,} different values; name the labels' column"
         raise mrf.FormatError.at(path, None, f"{cause} with --label-column")
 

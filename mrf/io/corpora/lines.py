@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from mrf.io.corpora.blocks import CHARACTERS, SPACES, Block, Edit, Layout, appen
 from mrf.io.corpora.pieces import END_OF_LINE, Piece
 from mrf.linear_chain.spans import CLOSING, OPENING, split_label
 
-_IDEOGRAPHIC_SPACE = "\u3000".encode()
+_OTHER_SPACE = re.compile("\u3000|\xa0".encode())
 
 
 class WordBlock(Block):
@@ -57,7 +58,7 @@ class SegmentedBlock(WordBlock):
     cut = CHARACTERS
 
     def __init__(self, piece: Piece, layout: Layout) -> None:
-        super().__init__(piece._replace(text=piece.text.replace(_IDEOGRAPHIC_SPACE, b" ")), layout)
+        super().__init__(piece._replace(text=_OTHER_SPACE.sub(b" ", piece.text)), layout)
 
     def labels(self) -> list[list[Any]]:
         ends = self.word_ends()
