@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -11,6 +10,7 @@ import numpy as np
 
 from mrf.engine import chains
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
+from mrf.engine.ranking import Ranking
 from mrf.engine.workers import Workers
 
 Result = TypeVar("Result")
@@ -74,27 +74,27 @@ class Scores(NamedTuple):
         return len(self.starts) - 1
 
     @property
+    def edge_tokens(self) -> Longs:
+        """The token on the left of each edge."""
+        return np.delete(np.arange(len(self.emissions)), self.ends[1])
+
+    @property
     def ends(self) -> tuple[Longs, Longs]:
         """The first and the last tokens of the sequences that have any."""
         filled = self.starts[:-1] < self.starts[1:]
         return self.starts[:-1][filled], self.starts[1:][filled] - 1
 
     def sequence(self, index: int) -> Scores:
+        if self.count == 1:
+            return self
         tokens, edges = self.starts[index : index + 2], self.edge_starts[index : index + 2]
-        tables = self.transitions[slice(*edges)] if self.transitions.ndim == 3 else self.transitions
-        rows = self.emissions[slice(*tokens)]
+        rows, tables = self.emissions[slice(*tokens)], self._tables(*edges)
         return Scores(rows, tables, self.start, self.stop, tokens - tokens[0], edges - edges[0])
 
     def reversed(self) -> Scores:
         tables = self.transitions[::-1] if self.transitions.ndim == 3 else self.transitions
         emissions, tables = self.emissions[::-1].copy(), tables.swapaxes(-1, -2).copy()
         return Scores.of(emissions, tables, self.stop, self.start, np.diff(self.starts)[::-1])
-
-    def varying(self) -> Scores:
-        """The same with a table for each edge."""
-        shape = self.edge_starts[-1], *self.transitions.shape[-2:]
-        tables = np.ascontiguousarray(np.broadcast_to(self.transitions, shape))
-        return self._replace(transitions=tables)
 
     def log_z(self, n_jobs: int | None) -> Floats:
         log_z = np.empty(self.count)
@@ -115,6 +115,23 @@ class Scores(NamedTuple):
         parts = self._map(task, n_jobs)
         return log_z, marginals, edges if varies else sum(parts, edges)
 
+    def edge_marginals(self, n_jobs: int | None) -> tuple[Floats, Floats]:
+        """Log Z, and a (labels, labels) for each edge."""
+        if self.transitions.ndim == 3:
+            return self.expect(None, n_jobs)[::2]
+        log_z = np.empty(self.count)
+        edges = np.empty((self.edge_starts[-1], *self.transitions.shape))
+        self._map(
+            lambda first, last: chains.edge_marginals(self, first, last, log_z, edges), n_jobs
+        )
+        return log_z, edges
+
+    def entropies(self, n_jobs: int | None) -> Floats:
+        """-inf where there is no path."""
+        entropies = np.empty(self.count)
+        self._map(lambda first, last: chains.entropies(self, first, last, entropies), n_jobs)
+        return entropies
+
     def maximise(self, n_jobs: int | None, table: Floats | None = None) -> tuple[Ints, Floats]:
         """The best paths and their scores. Viterbi's table is written to `table`."""
         states, best = np.empty(len(self.emissions), np.int32), np.empty(self.count)
@@ -122,6 +139,11 @@ class Scores(NamedTuple):
             lambda first, last: chains.best_paths(self, first, last, best, states, table), n_jobs
         )
         return states, best
+
+    def path_scores(self, states: Ints, n_jobs: int | None) -> Floats:
+        totals = np.empty(self.count)
+        self._map(lambda first, last: chains.path_scores(self, first, last, states, totals), n_jobs)
+        return totals
 
     def messages(self, n_jobs: int | None) -> Floats:
         """Log alpha without each token's own emissions."""
@@ -131,41 +153,33 @@ class Scores(NamedTuple):
             messages[self.ends[0]] = self.start
         return messages
 
-    def best_first(self, count: int) -> Iterator[tuple[Ints, float]]:
-        """Up to `count` paths of a single sequence with their scores, best first.
-
-        Each path but the first follows a better one from the end back to some position, takes
-        another label there, and goes on as well as it can. Viterbi's table gives what that loses.
-        """
+    def best_first(self, count: int, n_jobs: int | None) -> Iterator[list[tuple[Ints, float]]]:
+        """For each sequence, up to `count` paths with their scores, best first."""
         table = np.empty(self.emissions.shape)
-        labels = self.emissions.shape[1]
-        path, (score,) = self.maximise(1, table)
-        tables = np.broadcast_to(self.transitions, (self.edge_starts[-1], labels, labels))
-        positions, free = np.arange(len(path)), len(path)
-        candidates: list[tuple[float, int, int]] = []  # -score, the one it follows, its other label
-        found: list[Ints] = []
-        while score > -np.inf and len(found) < count:
-            yield path, float(score)
-            found.append(path)
-            options, after = table[:free].copy(), path[1 : free + 1]
-            options[: len(after)] += tables[positions[: len(after)], :, after]
-            taken = positions[:free], path[:free]
-            losses = options[taken][:, None] - options
-            losses[taken] = np.inf
-            wanted = count - len(found)
-            others = np.arange(losses.size)
-            if wanted < losses.size:
-                others = np.argpartition(losses, wanted, axis=None)[:wanted]
-            for other, loss in zip(others.tolist(), losses.take(others).tolist(), strict=True):
-                heapq.heappush(candidates, (loss - score, len(found) - 1, other))
-            if len(candidates) > 4 * count:
-                candidates = heapq.nsmallest(wanted, candidates)
-            if not candidates:
-                return
-            cost, parent, other = heapq.heappop(candidates)
-            path, score, free = found[parent].copy(), -cost, other // labels
-            path[free] = other % labels
-            chains.complete_path(table, self.transitions, free, path)
+        _, best = self.maximise(n_jobs, table)
+        runs = pairwise(self.starts.tolist()), pairwise(self.edge_starts.tolist()), best.tolist()
+        for tokens, edges, score in zip(*runs, strict=True):
+            tables = self._tables(*edges)
+            yield list(_ranked_paths(table[slice(*tokens)], tables, score, count))
+
+    def _tables(self, first: int, last: int) -> Floats:
+        return self.transitions[first:last] if self.transitions.ndim == 3 else self.transitions
 
     def _map(self, function: Callable[[int, int], Result], n_jobs: int | None) -> list[Result]:
         return map_sequences(function, self.starts, self.emissions.shape[1], n_jobs)
+
+
+def _ranked_paths(
+    table: Floats, transitions: Floats, best: float, count: int
+) -> Iterator[tuple[Ints, float]]:
+    """Each path but the first follows a better one from the end back to some position, takes
+    another label there, and goes on as well as it can. Viterbi's table gives what that loses."""
+    ranking, path, position = Ranking(count), np.empty(len(table), np.int32), len(table)
+    for _ in range(count if best > -np.inf else 0):
+        losses = chains.complete_path(table, transitions, position, path)
+        yield path, best - ranking.loss
+        if (way := ranking.follow(path, losses)) is None:
+            return
+        path, other = way
+        position, label = divmod(other, table.shape[1])
+        path[position] = label

@@ -2,12 +2,15 @@
 """The lattice's passes on arrays of scores. Each does the sequences from `first` to `last`."""
 
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from mrf.engine.buffers cimport doubles, ints, longs
+from mrf.engine.choices cimport best_state
 from mrf.engine.elementary cimport fast_exp
-from mrf.engine.lattice cimport Lattice, add_scaled, best_label, copy_rows
+from mrf.engine.lattice cimport Lattice, add_scaled, copy_rows
+from mrf.engine.rows cimport lower_to_zero, mean_log
 from mrf.engine.semiring cimport MaxPlus, total
 
 import numpy as np
@@ -97,6 +100,46 @@ def sum_paths(scores, first, last, log_z, factors=None, marginals=None, edges=No
             blocks.put_edges(pairs)
 
 
+def edge_marginals(scores, first, last, log_z, edges):
+    """Find log Z and a table for each edge, where the transitions are shared."""
+    cdef _Blocks blocks = _Blocks(scores, first, last)
+    cdef Lattice lattice = blocks.lattice
+    cdef double* totals = doubles(log_z)
+    cdef double* out = doubles(edges)
+    cdef int64_t sequence, size = lattice.labels * lattice.labels
+    with nogil:
+        while blocks.advance():
+            lattice.sum_forward()
+            lattice.sum_backward(NULL)
+            blocks.put_totals(totals)
+            for sequence in range(blocks.first, blocks.end):
+                lattice.write_edges(
+                    sequence - blocks.first, out + blocks.edge_starts[sequence] * size
+                )
+
+
+def entropies(scores, int64_t first, int64_t last, out):
+    """Each sequence's log Z less its expected score; -inf if it has no path."""
+    cdef _Blocks blocks = _Blocks(scores, first, last)
+    cdef Lattice lattice = blocks.lattice
+    cdef double* entropy = doubles(out)
+    cdef int64_t sequence, token, cells, stride = lattice.stride
+    with nogil:
+        for sequence in range(first, last):
+            blocks.last = sequence + 1  # alone, because a block's edges are summed
+            blocks.advance()
+            for token in range(lattice.tokens):  # so that less cancels in the difference
+                lower_to_zero(lattice.emissions + token * lattice.width, lattice.labels)
+            lattice.sum_forward()
+            lattice.sum_backward(NULL)
+            cells = (lattice.tokens - 1) * stride if stride else lattice.labels * lattice.width
+            entropy[sequence] = (
+                lattice.totals[0]
+                - mean_log(lattice.marginals, lattice.emissions, lattice.tokens * lattice.width)
+                - mean_log(lattice.edges + stride, lattice.transitions + stride, cells)
+            )
+
+
 def best_paths(scores, first, last, best_scores, states, table=None):
     """Find the best paths, their scores and, if there is an array for it, Viterbi's table."""
     cdef _Blocks blocks = _Blocks(scores, first, last)
@@ -109,6 +152,20 @@ def best_paths(scores, first, last, best_scores, states, table=None):
             blocks.put_totals(totals)
             if delta != NULL:
                 blocks.put_rows(blocks.lattice.forward, delta)
+
+
+def path_scores(scores, first, last, states, out):
+    """The score of each sequence's part of `states`."""
+    cdef _Blocks blocks = _Blocks(scores, first, last)
+    cdef const int32_t* path = ints(states)
+    cdef double* totals = doubles(out)
+    cdef int64_t sequence
+    with nogil:
+        while blocks.advance():
+            for sequence in range(blocks.lattice.count):
+                totals[blocks.first + sequence] = blocks.lattice.path_score(
+                    sequence, path + blocks.token
+                )
 
 
 def log_messages(scores, first, last, messages):
@@ -124,51 +181,72 @@ def log_messages(scores, first, last, messages):
 
 
 def complete_path(table, transitions, int64_t position, states):
-    """Choose the best labels before `position` of one sequence, from its Viterbi table."""
-    cdef int64_t labels = table.shape[1], stride = labels * labels * (transitions.ndim == 3)
+    """Choose the best labels before `position` of one sequence, from its Viterbi table.
+
+    Returns (position, labels), flat: what each other label there would lose, given those after it.
+    """
+    cdef int64_t tokens = len(states), labels = table.shape[1]
+    cdef int64_t t, j, stride = labels * labels * (transitions.ndim == 3)
+    losses = np.empty(position * labels)
     cdef const double* delta = doubles(table)
     cdef const double* scores = doubles(transitions)
     cdef int32_t* path = ints(states)
-    cdef int64_t t
+    cdef double* row = doubles(losses) + position * labels
+    cdef double best
     with nogil:
         for t in reversed(range(position)):
-            path[t] = best_label(
-                delta + t * labels, scores + t * stride + path[t + 1], labels, labels
-            )
+            row -= labels
+            for j in range(labels):
+                row[j] = delta[t * labels + j] + (
+                    scores[t * stride + j * labels + path[t + 1]] if t + 1 < tokens else 0
+                )
+            path[t] = best_state(row, labels)
+            best = row[path[t]]
+            for j in range(labels):
+                row[j] = best - row[j]
+            row[path[t]] = INFINITY
+    return losses
 
 
-def draw_paths(log_forward, transitions, uniforms, states):
-    """Draw paths of one sequence from its last label back. The last two are (draws, tokens)."""
+def draw_paths(scores, int64_t first, int64_t last, log_forward, uniforms, states):
+    """Draw paths from the last label back. The last two arrays are (draws, the run's tokens)."""
     cdef int64_t draws = states.shape[0], tokens = states.shape[1], labels = log_forward.shape[1]
-    cdef int64_t stride = labels * labels * (transitions.ndim == 3)
+    cdef int64_t stride = labels * labels * (scores.transitions.ndim == 3)
+    cdef const int64_t* starts = longs(scores.starts)
     cdef const double* alpha = doubles(log_forward)
-    cdef const double* scores = doubles(transitions)
+    cdef const double* stop = doubles(scores.stop)
+    cdef const double* table = doubles(scores.transitions)
     cdef const double* uniform = doubles(uniforms)
     cdef int32_t* path = ints(states)
     scratch, stamps = np.empty((labels, labels)), np.full(labels, -1, np.int64)
     cdef double* sums = doubles(scratch)  # for each next label, the running sums of the weights
     cdef int64_t* made_for = longs(stamps)
-    cdef int64_t t, draw, at, after
+    cdef int64_t sequence, t, draw, at, after
+    cdef bint ends
+    table += longs(scores.edge_starts)[last] * stride
     with nogil:
-        for t in reversed(range(tokens)):
-            for draw in range(draws):
-                at = draw * tokens + t
-                after = path[at + 1] if t + 1 < tokens else 0
-                if made_for[after] != t:
-                    made_for[after] = t
-                    accumulate_weights(
-                        alpha + t * labels, scores + t * stride + after if t + 1 < tokens else NULL,
-                        labels, sums + after * labels,
-                    )
-                path[at] = pick(sums + after * labels, labels, uniform[at])
+        for sequence in reversed(range(first, last)):
+            for t in reversed(range(starts[sequence], starts[sequence + 1])):
+                ends = t + 1 == starts[sequence + 1]
+                table -= 0 if ends else stride
+                for draw in range(draws):
+                    at = draw * tokens + t - starts[first]
+                    after = 0 if ends else path[at + 1]
+                    if made_for[after] != t:
+                        made_for[after] = t
+                        accumulate_weights(
+                            alpha + t * labels, stop if ends else table + after,
+                            1 if ends else labels, labels, sums + after * labels,
+                        )
+                    path[at] = pick(sums + after * labels, labels, uniform[at])
 
 
 cdef void accumulate_weights(
-    const double* row, const double* column, int64_t labels, double* out
+    const double* row, const double* column, int64_t stride, int64_t labels, double* out
 ) noexcept nogil:
     cdef int64_t i
     for i in range(labels):
-        out[i] = row[i] + (0 if column == NULL else column[i * labels])
+        out[i] = row[i] + (0 if column == NULL else column[i * stride])
     cdef double peak = total(<MaxPlus*>NULL, out, labels)
     for i in range(labels):
         out[i] = fast_exp(out[i] - peak)

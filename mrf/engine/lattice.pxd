@@ -49,6 +49,7 @@ cdef class Lattice:
     cdef void add_ends(self, const double* start, const double* stop) noexcept nogil
     cdef int sum_forward(self) except -1 nogil
     cdef int sum_backward(self, const double* factors) except -1 nogil
+    cdef int write_edges(self, int64_t sequence, double* out) except -1 nogil
     cdef int log_forward(self, int64_t sequence) except -1 nogil
     cdef int maximise(self, int32_t* path) except -1 nogil
     cdef double path_score(self, int64_t sequence, const int32_t* path) noexcept nogil

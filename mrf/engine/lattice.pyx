@@ -158,6 +158,19 @@ cdef class Lattice:
                 backward_in_logs(self, sequence, 1 if factors == NULL else factors[sequence])
         return 0
 
+    cdef int write_edges(self, int64_t sequence, double* out) except -1 nogil:
+        """After `sum_backward` on shared transitions: a (labels, labels) for each edge."""
+        cdef int64_t token, labels = self.labels
+        for token in range(self.starts[sequence] + 1, self.starts[sequence + 1]):
+            if self.in_logs[sequence]:
+                edge_in_logs(self, token)
+            else:
+                weigh_edge(self, token, self.shared_weights, self.table)
+            copy_rows(self.table, self.width, out, labels, labels)
+            out += labels * labels
+            spend(self, 8 * labels * labels)
+        return 0
+
     cdef int log_forward(self, int64_t sequence) except -1 nogil:
         """Leave log alpha without each token's own emissions in `marginals`."""
         return forward_in_logs(self, sequence)
@@ -387,19 +400,26 @@ cdef void set_aside(Lattice lattice, int64_t sequence) noexcept nogil:
     fill(lattice.forward + first * lattice.width, 0, length * lattice.width)
 
 
-cdef int find_edges(Lattice lattice) except -1 nogil:
+cdef inline void weigh_edge(
+    Lattice lattice, int64_t token, const double* matrix, double* out
+) noexcept nogil:
     # P(y[t-1] = i, y[t] = j) = alpha[t-1, i] M[t, i, j] message[t, j]
-    cdef int64_t sequence, token, i, j, count, width = lattice.width
-    cdef double* line
+    cdef int64_t i, j, width = lattice.width
+    cdef const double* message = lattice.weights + token * width
+    cdef double alpha
+    for i in range(lattice.labels):
+        alpha = lattice.forward[(token - 1) * width + i]
+        for j in range(width):
+            out[i * width + j] = matrix[i * width + j] * (alpha * message[j])
+
+
+cdef int find_edges(Lattice lattice) except -1 nogil:
+    cdef int64_t sequence, token, i, count, width = lattice.width
+    cdef double* table
     if lattice.stride:
         for token in range(1, lattice.tokens):
-            for i in range(lattice.labels):
-                line = lattice.edges + token * lattice.stride + i * width
-                for j in range(width):
-                    line[j] *= (
-                        lattice.forward[(token - 1) * width + i]
-                        * lattice.weights[token * width + j]
-                    )
+            table = lattice.edges + token * lattice.stride
+            weigh_edge(lattice, token, table, table)
         return 0
     for sequence in range(lattice.count):
         if lattice.starts[sequence] < lattice.tokens:

@@ -44,13 +44,23 @@ cdef int forward_in_logs(Lattice lattice, int64_t sequence) except -1 nogil:
     return 0
 
 
-cdef int backward_in_logs(Lattice lattice, int64_t sequence, double factor) except -1 nogil:
+cdef void edge_in_logs(Lattice lattice, int64_t token) noexcept nogil:
+    """Fill the scratch table with the marginals of the edge into a token."""
     # P(y[t-1] = i, y[t] = j) = P(y[t] = j) P(y[t-1] = i | y[t] = j), the latter from `condition`.
-    cdef int64_t token, i, j, labels = lattice.labels, width = lattice.width
+    cdef int64_t i, j, width = lattice.width
+    cdef double* ratios = lattice.table + (lattice.labels + 1) * width
+    condition(lattice, token)
+    for j in range(width):
+        ratios[j] = lattice.marginals[token * width + j] / ratios[j] if ratios[j] > 0 else 0.0
+    for i in range(lattice.labels):
+        for j in range(width):
+            lattice.table[i * width + j] *= ratios[j]
+
+
+cdef int backward_in_logs(Lattice lattice, int64_t sequence, double factor) except -1 nogil:
+    cdef int64_t token, i, labels = lattice.labels, width = lattice.width
     cdef int64_t last = lattice.starts[sequence + 1] - 1
-    cdef double* ratios = lattice.table + (labels + 1) * width
     cdef double* row = lattice.marginals + last * width
-    cdef double* line
     copy_rows(lattice.forward + last * width, labels, row, width, 1)
     exponentiate(row, labels)
     if lattice.totals[sequence] > -INFINITY:
@@ -58,18 +68,13 @@ cdef int backward_in_logs(Lattice lattice, int64_t sequence, double factor) exce
     else:
         fill(row, 0, width)
     for token in range(last, lattice.starts[sequence], -1):
-        condition(lattice, token)
-        for j in range(width):
-            ratios[j] = row[j] / ratios[j] if ratios[j] > 0 else 0.0
+        edge_in_logs(lattice, token)
         row -= width
         fill(row, 0, width)
         if lattice.stride:
             fill(lattice.edges + token * lattice.stride, 0, lattice.stride)
         for i in range(labels):
-            line = lattice.table + i * width
-            for j in range(width):
-                line[j] *= ratios[j]
-            row[i] = total(<SumProduct*>NULL, line, width)
+            row[i] = total(<SumProduct*>NULL, lattice.table + i * width, width)
         add_scaled(lattice.edges + token * lattice.stride, lattice.table, 1, labels * width)
         spend(lattice, 8 * labels * width)
     return 0

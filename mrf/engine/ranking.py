@@ -13,7 +13,39 @@ import numpy as np
 
 from mrf.engine import backtracking
 from mrf.engine.elimination import Elimination
-from mrf.engine.factors import Ints, Longs
+from mrf.engine.factors import Floats, Ints, Longs
+
+
+class Ranking:
+    """The assignments found so far, and the ways to leave them that may be among the next best."""
+
+    def __init__(self, count: int) -> None:
+        self.loss = 0.0  # of the latest, against the best
+        self._count = count
+        self._found: list[Ints] = []
+        self._ways: list[tuple[float, int, int]] = []  # loss, the one it follows, its other state
+
+    def follow(self, states: Ints, losses: Floats) -> tuple[Ints, int] | None:
+        """Note an assignment, and what each other state would lose from it (inf where barred).
+
+        Returns a copy of the one that the next best follows, and the place in `losses` where it
+        leaves it; or None at the end.
+        """
+        parent, wanted = len(self._found), self._count - len(self._found) - 1
+        self._found.append(states)
+        if not wanted:
+            return None
+        others = (losses < np.inf).nonzero()[0]
+        if len(others) > wanted:
+            others = others[losses[others].argpartition(wanted)[:wanted]]
+        for other, loss in zip(others.tolist(), losses[others].tolist(), strict=True):
+            heapq.heappush(self._ways, (self.loss + loss, parent, other))
+        if len(self._ways) > 4 * self._count:
+            self._ways = heapq.nsmallest(wanted, self._ways)
+        if not self._ways:
+            return None
+        self.loss, parent, other = heapq.heappop(self._ways)
+        return self._found[parent].copy(), other
 
 
 def best_assignments(
@@ -23,24 +55,13 @@ def best_assignments(
     order = backtracking.decision_order(run)
     step_of = np.empty(len(fixed), np.int64)
     step_of[order] = np.arange(len(order))
-    found: list[Ints] = []
-    candidates: list[tuple[float, int, int]] = []  # loss, the one it follows, its other state
-    states, decided, loss = fixed.copy(), 0, 0.0
-    while len(found) < count:
+    ranking, states, decided = Ranking(count), fixed.copy(), 0
+    for _ in range(count):
         losses = np.full(state_starts[-1], np.inf)
         backtracking.complete(run, states, decided, losses)
         yield states
-        found.append(states)
-        others, wanted = np.flatnonzero(losses < np.inf), count - len(found)
-        if len(others) > wanted:
-            others = others[np.argpartition(losses[others], wanted)[:wanted]]
-        for other, extra_loss in zip(others.tolist(), losses[others].tolist(), strict=True):
-            heapq.heappush(candidates, (loss + extra_loss, len(found) - 1, other))
-        if len(candidates) > 4 * count:
-            candidates = heapq.nsmallest(wanted, candidates)
-        if not candidates:
+        if (way := ranking.follow(states, losses)) is None:
             return
-        loss, parent, other = heapq.heappop(candidates)
+        states, other = way
         variable = state_starts.searchsorted(other, side="right") - 1
-        states, decided = found[parent].copy(), step_of[variable] + 1
-        states[variable] = other - state_starts[variable]
+        states[variable], decided = other - state_starts[variable], step_of[variable] + 1

@@ -5,15 +5,17 @@ score(y) = start[y_0] + sum_i emissions[i, y_i] + sum_i transitions[y_{i-1}, y_i
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mrf.engine import chains
-from mrf.engine.chain_scores import Scores
+from mrf.engine.chain_scores import Scores, split_sequences
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.workers import worker_count
 from mrf.errors import ModelError, ZeroProbabilityError
@@ -51,12 +53,15 @@ class _Chains:
     @cached_property
     def marginals(self) -> Floats:
         """P(y_i = j), as (tokens, labels)."""
-        return _read_only(self._expectations[0])
+        log_z, marginals, _ = self._scores.expect(None, self._n_jobs)
+        self._log_z = _read_only(log_z)
+        self._require_paths(log_z)
+        return _read_only(marginals)
 
     @cached_property
     def edge_marginals(self) -> Floats:
         """P(y_i = j, y_{i+1} = l), as (edges, labels, labels)."""
-        log_z, _, edges = self._scores.varying().expect(None, self._n_jobs)
+        log_z, edges = self._scores.edge_marginals(self._n_jobs)
         self._require_paths(log_z)
         return _read_only(edges)
 
@@ -82,15 +87,14 @@ class _Chains:
         scores, rng = self._scores, np.random.default_rng(seed)
         states = np.empty((checked_count("count", count), len(scores.emissions)), np.int32)
         self._require_paths(self._log_z)
-        for index in np.flatnonzero(np.diff(scores.starts)).tolist():
-            tokens = slice(*scores.starts[index : index + 2])
-            alpha, tables = self.log_forward[tokens].copy(), scores.sequence(index).transitions
-            alpha[-1] += 0 if scores.stop is None else scores.stop
-            step = max(1, _DRAWS_AT_ONCE // len(alpha))
+        for first, last in split_sequences(scores.starts, states.size // _DRAWS_AT_ONCE):
+            begin, end = scores.starts[[first, last]]
+            step = max(1, _DRAWS_AT_ONCE // max(1, end - begin))
             for done in range(0, count, step):
-                drawn = np.empty((min(step, count - done), len(alpha)), np.int32)
-                chains.draw_paths(alpha, tables, rng.random(drawn.shape), drawn)
-                states[done : done + step, tokens] = drawn
+                drawn = np.empty((min(step, count - done), end - begin), np.int32)
+                uniforms = rng.random((len(drawn), end - begin))
+                chains.draw_paths(scores, first, last, self.log_forward, uniforms, drawn)
+                states[done : done + step, begin:end] = drawn
         return states
 
     def to_factor_graph(self) -> FactorGraph:
@@ -98,7 +102,7 @@ class _Chains:
         emissions, transitions, start, stop, *_ = self._scores
         model = FactorGraph(np.full(len(emissions), emissions.shape[1]))
         model.add_factors(np.arange(len(emissions))[:, None], log=emissions)
-        model.add_factors(self._edge_tokens[:, None] + [0, 1], log=transitions)
+        model.add_factors(self._scores.edge_tokens[:, None] + [0, 1], log=transitions)
         for tokens, scores in zip(self._scores.ends, (start, stop), strict=True):
             if scores is not None:
                 model.add_factors(tokens[:, None], log=scores)
@@ -109,23 +113,17 @@ class _Chains:
         return _read_only(self._scores.log_z(self._n_jobs))
 
     @cached_property
-    def _expectations(self) -> tuple[Floats, Floats]:
-        log_z, marginals, edges = self._scores.expect(None, self._n_jobs)
-        self._require_paths(log_z)
-        self._log_z = _read_only(log_z)
-        return marginals, edges
-
-    @cached_property
-    def _edge_tokens(self) -> Longs:
-        """The token on the left of each edge."""
-        return np.delete(np.arange(len(self._scores.emissions)), self._scores.ends[1])
+    def _entropies(self) -> Floats:
+        entropies = self._scores.entropies(self._n_jobs)
+        self._require_paths(entropies)
+        return _read_only(np.maximum(entropies, 0.0))
 
     def _require_paths(self, totals: Floats) -> None:
         if totals.min(initial=0) == -np.inf:
             which = "" if isinstance(self, Chain) else f" of sequence {totals.argmin()}"
             raise ZeroProbabilityError(f"every path{which} has weight zero")
 
-    def _checked_states(self, states: ArrayLike, length: int | None) -> Longs:
+    def _checked_states(self, states: ArrayLike, length: int | None) -> Ints:
         given, labels = np.asarray(states), self._scores.emissions.shape[1]
         is_integer = given.dtype.kind in "iub" or not given.size
         if given.ndim != 1 or length not in (None, len(given)) or not is_integer:
@@ -133,30 +131,29 @@ class _Chains:
             raise ModelError(
                 f"expected {wanted} integers, got {given.dtype} of shape {given.shape}"
             )
-        wrong = np.flatnonzero((given < 0) | (given >= labels))
+        wrong = ((given < 0) | (given >= labels)).nonzero()[0]
         if len(wrong):
             raise ModelError(f"state {wrong[0]} is {given[wrong[0]]}, not from 0 to {labels - 1}")
-        return given.astype(np.int64)
+        return given.astype(np.int32)
 
     def _log_scores(self, states: ArrayLike) -> Floats:
-        scores, left = self._scores, self._edge_tokens
-        path = self._checked_states(states, len(scores.emissions))
-        terms = scores.emissions[np.arange(len(path)), path]
-        terms[left] += _edge_scores(scores.transitions, 0, path[left], path[left + 1])
-        for tokens, end_scores in zip(scores.ends, (scores.start, scores.stop), strict=True):
-            if end_scores is not None:
-                terms[tokens] += end_scores[path[tokens]]
-        totals = np.zeros(scores.count)
-        totals[np.diff(scores.starts) > 0] = np.add.reduceat(terms, scores.ends[0])
-        return totals
+        path = self._checked_states(states, len(self._scores.emissions))
+        return self._scores.path_scores(path, self._n_jobs)
 
     def _log_probabilities(self, states: ArrayLike) -> Floats:
         self._require_paths(self._log_z)
         return np.minimum(self._log_scores(states) - self._log_z, 0.0)
 
     def _solution(self, states: Ints, log_score: float, best: float) -> Solution:
-        variables = Variables(np.full(len(states), self._scores.emissions.shape[1]))
+        make = _shared_positions if len(states) < 1000 else _positions
+        variables = make(len(states), self._scores.emissions.shape[1])
         return Solution(variables, states, log_score, "viterbi", best)
+
+    def _top_k(self, k: int) -> list[list[Solution]]:
+        found = list(self._scores.best_first(checked_count("k", k), self._n_jobs))
+        if not all(found):
+            self._require_paths(self._log_z)
+        return [[self._solution(*path, paths[0][1]) for path in paths] for paths in found]
 
 
 class Chain(_Chains):
@@ -210,14 +207,10 @@ class Chain(_Chains):
         """The log of the total weight of all paths; -inf if there is none."""
         return float(self._log_z[0])
 
-    @cached_property
+    @property
     def entropy(self) -> float:
         """The entropy in nats: log Z less the expected score."""
-        scores, (marginals, edges) = self._scores, self._expectations
-        pairs = [(marginals, scores.emissions), (edges, scores.transitions)]
-        pairs += [(marginals[:1], scores.start), (marginals[-1:], scores.stop)]  # type: ignore[list-item]
-        expected = sum((p * np.where(p > 0, s, 0)).sum() for p, s in pairs if s is not None)
-        return max(0.0, float(self.log_z - expected))
+        return float(self._entropies[0])
 
     def viterbi(self) -> Solution:
         """The best path. Ties go to the lower label, from the last position back."""
@@ -227,10 +220,7 @@ class Chain(_Chains):
 
     def top_k(self, k: int) -> list[Solution]:
         """The k best paths, best first; fewer if fewer have a positive weight."""
-        found = list(self._scores.best_first(checked_count("k", k)))
-        if k and not found:
-            self._require_paths(self._log_z)
-        return [self._solution(states, score, found[0][1]) for states, score in found]
+        return self._top_k(k)[0]
 
     def log_score(self, states: ArrayLike) -> float:
         """The score of a path."""
@@ -247,9 +237,11 @@ class Chain(_Chains):
         self._require_paths(self._log_z)
         if not len(path):
             return 0.0
+        emissions, transitions, *_ = self._scores
         score = self.log_forward[first, path[0]] + self.log_backward[end - 1, path[-1]]
-        score += self._scores.emissions[np.arange(first + 1, end), path[1:]].sum()
-        score += _edge_scores(self._scores.transitions, first, path[:-1], path[1:]).sum()
+        score += emissions[np.arange(first + 1, end), path[1:]].sum()
+        edges = (np.arange(first, end - 1),) if transitions.ndim == 3 else ()
+        score += transitions[*edges, path[:-1], path[1:]].sum()
         return min(0.0, float(score) - self.log_z)
 
     def __repr__(self) -> str:
@@ -294,7 +286,7 @@ class ChainBatch(_Chains):
         return self._scores.count
 
     def __getitem__(self, index: int) -> Chain:
-        return Chain.from_scores(self._scores.sequence(range(len(self))[index]))
+        return Chain.from_scores(self._scores.sequence(range(len(self))[operator.index(index)]))
 
     def __iter__(self) -> Iterator[Chain]:
         return map(self.__getitem__, range(len(self)))
@@ -304,11 +296,10 @@ class ChainBatch(_Chains):
         """Each sequence's log Z; -inf where there is no path."""
         return self._log_z
 
-    @cached_property
+    @property
     def entropy(self) -> Floats:
         """Each sequence's entropy, in nats."""
-        self._require_paths(self._log_z)
-        return _read_only(np.array([chain.entropy for chain in self]))
+        return self._entropies
 
     def gradient(self, weights: ArrayLike | None = None) -> Gradient:
         """The gradient of the sum over s of weights[s] * log_z[s]: weighted, expected counts.
@@ -318,6 +309,10 @@ class ChainBatch(_Chains):
         factors = None if weights is None else np.ascontiguousarray(weights, np.float64)
         if factors is not None and factors.shape != (len(self),):
             raise ModelError(f"expected {len(self)} weights, got the shape {factors.shape}")
+        if factors is not None and not np.isfinite(factors).all():
+            raise ModelError(
+                f"the weight of sequence {np.isfinite(factors).argmin()} is not finite"
+            )
         _, marginals, edges = self._scores.expect(factors, self._n_jobs)
         start, stop = (marginals[tokens].sum(axis=0) for tokens in self._scores.ends)
         return Gradient(marginals, edges, start, stop)
@@ -331,13 +326,12 @@ class ChainBatch(_Chains):
     def viterbi(self) -> list[Solution]:
         """Each sequence's best path."""
         states, best = self.decode()
-        paths = np.split(states, self._scores.starts[1:])[:-1]
+        paths = (states[begin:end] for begin, end in pairwise(self._scores.starts.tolist()))
         return [self._solution(path, s, s) for path, s in zip(paths, best.tolist(), strict=True)]
 
     def top_k(self, k: int) -> list[list[Solution]]:
         """Each sequence's k best paths."""
-        self._require_paths(self._log_z)
-        return [chain.top_k(k) for chain in self]
+        return self._top_k(k)
 
     def log_score(self, states: ArrayLike) -> Floats:
         """The score of each sequence's part of `states`."""
@@ -352,10 +346,11 @@ class ChainBatch(_Chains):
         return f"<ChainBatch: {len(self)} sequences, {tokens} tokens, {labels} labels>"
 
 
-def _edge_scores(transitions: Floats, first_edge: int, before: Longs, after: Longs) -> Floats:
-    if transitions.ndim == 2:
-        return transitions[before, after]
-    return transitions[np.arange(first_edge, first_edge + len(before)), before, after]
+def _positions(length: int, labels: int) -> Variables:
+    return Variables(np.full(length, labels))
+
+
+_shared_positions = lru_cache(256)(_positions)  # making them takes longer than decoding a sentence
 
 
 def _read_only(array: Floats) -> Floats:
@@ -385,7 +380,9 @@ def _checked_scores(
 
 
 def _checked_logs(name: str, given: Any, *shapes: tuple[int, ...]) -> Floats:
-    logs = to_logs(None, np.nan if given is None else given, None, lambda: name)
+    if given is None:
+        raise ModelError(f"{name} must be log scores, not None; zeros favour no label")
+    logs = to_logs(None, given, None, lambda: name)
     if shapes and logs.shape not in shapes:
         raise ModelError(
             f"expected {name} of shape {' or '.join(map(str, shapes))}, got {logs.shape}"

@@ -197,3 +197,38 @@ def test_bad_scores(changes, message):
 def test_bad_paths(arguments):
     with pytest.raises(mrf.ModelError):
         Chain(np.zeros((2, 2)), np.zeros((2, 2))).log_probability(*arguments)
+
+
+@pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.parametrize("spread", [1, 2000])
+def test_a_batch_answers_as_its_chains_do(varies, spread, monkeypatch):
+    monkeypatch.setattr("mrf.linear_chain.chain._DRAWS_AT_ONCE", 8000)
+    rng, lengths = np.random.default_rng(0), [3, 0, 1, 5, 2, 0, 4, 2, 3, 1]
+    tables = rng.normal(size=(13, 3, 3) if varies else (3, 3)) * spread
+    batch = ChainBatch(rng.normal(size=(21, 3)) * spread, tables, lengths, *rng.normal(size=(2, 3)))
+    assert_allclose(batch.entropy, [chain.entropy for chain in batch], atol=1e-9)
+    assert_allclose(batch.edge_marginals, np.concatenate([c.edge_marginals for c in batch]))
+    for found, chain in zip(batch.top_k(4), batch, strict=True):
+        assert_allclose([chain.log_score(s.states) for s in found], [s.log_score for s in found])
+        assert [s.log_score for s in found] == [s.log_score for s in chain.top_k(4)]
+    draws = np.eye(3)[batch.sample(4000, seed=0)]
+    left = np.delete(np.arange(21), np.cumsum(lengths) - 1)
+    pairs = np.einsum("dti,dtj->tij", draws[:, left], draws[:, left + 1]) / 4000
+    assert_allclose(draws.mean(axis=0), batch.marginals, atol=0.03)
+    assert_allclose(pairs, batch.edge_marginals, atol=0.03)
+
+
+def test_entropy_ignores_a_large_offset():
+    emissions = np.random.default_rng(0).integers(-9, 9, size=(1000, 3))
+    entropies = [Chain(emissions + offset, np.eye(3)).entropy for offset in (0, 1e12)]
+    assert_allclose(*entropies, rtol=1e-12)
+
+
+def test_bad_arguments_of_a_batch():
+    batch = ChainBatch(np.zeros((2, 2)), np.zeros((2, 2)), [1, 1])
+    with pytest.raises(mrf.ModelError, match="sequence 1 is not finite"):
+        batch.gradient([1, np.nan])
+    with pytest.raises(TypeError, match="slice"):
+        batch[:1]
+    with pytest.raises(mrf.ModelError, match="transitions must be log scores, not None"):
+        ChainBatch(np.zeros((2, 2)), None, [2])
