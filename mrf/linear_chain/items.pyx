@@ -15,7 +15,7 @@ from mrf.engine.buffers cimport address, doubles, longs, prefetch
 from mrf.engine.scorer cimport drop_absent
 from mrf.engine.string_table cimport StringTable, TextBuffer
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -40,6 +40,7 @@ cdef enum:
 cdef double LARGEST_VALUE = 1e30  # so that no score or gradient overflows
 cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
 cdef object ndarray = np.ndarray, empty = np.empty, new_tuple = tuple.__new__
+cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQef")
 
 cdef str BARE_STRING = (
     "a bare string has no features. Give each token as a dict or a list of attribute names, or "
@@ -99,11 +100,11 @@ cdef class ItemEncoder:
 
     cdef int add_sequence(self, sequence) except -1:
         if type(sequence) is not list:
-            if isinstance(sequence, ndarray) and sequence.ndim == 2 and is_numeric(sequence):
-                return self.add_dense(sequence)
             if hasattr(sequence, "tocsr"):
                 return self.add_sparse(sequence.tocsr())
             sequence = self.as_items(sequence)
+            if isinstance(sequence, ndarray):
+                return self.add_dense(sequence)
         for item in sequence:
             self.token, self.key = self.token + 1, None
             if type(sequence) is list:
@@ -118,16 +119,30 @@ cdef class ItemEncoder:
         return 0
 
     cdef object as_items(self, sequence):
+        """An iterable of tokens, or a numeric matrix."""
         if isinstance(sequence, (str, bytes)):
             self.fail(BARE_STRING)
         if isinstance(sequence, Mapping):
             self.fail("expected a list of tokens, not one dict: X is a list of such lists")
         if hasattr(sequence, "itertuples"):  # a DataFrame, with a row for each token
-            return sequence.to_dict("records")
+            return sequence.rename(columns=str).to_dict("records")
+        if getattr(sequence, "ndim", None) == 2 and is_numeric(self.as_array(sequence)):
+            return self.as_array(sequence)
         try:
             return iter(sequence.items() if type(sequence).__name__ == "ItemSequence" else sequence)
         except TypeError:
             self.fail(f"expected a list of tokens or a matrix, not {type(sequence).__name__}")
+
+    cdef object as_array(self, given):
+        """Also from a tensor. A masked entry becomes NaN, which is refused in its place."""
+        if type(given) is ndarray:
+            return given
+        if isinstance(given, np.ma.MaskedArray) and is_numeric(given):
+            return given.astype(FLOAT64).filled(np.nan)
+        try:
+            return np.asarray(given)
+        except (TypeError, ValueError, RuntimeError) as error:
+            self.fail(error)
 
     cdef inline int end_token(self) except -1:
         append_offset(self.token_starts, self.ids.size // 4)
@@ -142,7 +157,7 @@ cdef class ItemEncoder:
             for key, value in item.items():
                 self.key = key
                 self.add_entry(key, value, 0, 0)
-        elif not isinstance(item, (list, tuple, set, frozenset, ndarray)):
+        elif type(item) is not list and not isinstance(item, Collection):
             self.fail(f"a token is a dict, a list of names or a vector, not {type(item).__name__}")
         elif holds_numbers(item):
             row = self.as_vector(item)
@@ -164,13 +179,14 @@ cdef class ItemEncoder:
             return self.add_name(value is True) if self.grows or value is True else 0
         if isinstance(value, float):
             return self.add_name(self.checked(value))
+        if type(value) is int or type(value) in NUMPY_NUMBERS:
+            return self.add_number(value)
         return 0 if value is None else self.add_other_value(value, depth)
 
     cdef int add_other_value(self, value, int depth) except -1:
         cdef int64_t i, prefix = self.names.size - self.name_start() + 1
         cdef bint is_array = isinstance(value, ndarray) and value.ndim
         cdef const double* numbers
-        cdef double number = 0
         if isinstance(value, bytes):
             value = [value]
         if is_array or isinstance(value, (list, tuple, set, frozenset)):
@@ -183,19 +199,25 @@ cdef class ItemEncoder:
                 self.restart(prefix)
                 write_number(self.names, i)
                 self.add_name(self.checked(numbers[i]))
-        elif not isinstance(value, int) and isinstance(value, Mapping):
+        elif isinstance(value, Mapping):
             if depth == DEEPEST:
                 self.fail(f"dicts are nested more than {DEEPEST} deep")
             claim(self.names, 1)[0] = b":"
             for key, inner in value.items():
                 self.add_entry(key, inner, prefix, depth + 1)
+        elif isinstance(value, np.complexfloating):  # NumPy would drop its imaginary part
+            self.add_number(complex(value))
         else:
-            try:
-                number = float(value)
-            except (TypeError, ValueError, OverflowError):
-                self.fail(f"a value is a string, number, list, dict or array, not {value!r:.60}")
-            self.add_name(self.checked(number))
+            self.add_number(value)
         return 0
+
+    cdef int add_number(self, value) except -1:
+        cdef double number = 0
+        try:
+            number = value
+        except (TypeError, ValueError, OverflowError):
+            self.fail(f"a value is a string, number, list, dict or array, not {value!r:.60}")
+        return self.add_name(self.checked(number))
 
     cdef int add_names(self, names, int64_t prefix) except -1:
         if isinstance(names, (set, frozenset)):  # their order differs between processes
@@ -305,7 +327,7 @@ cdef class ItemEncoder:
     cdef int write_other(self, text) except -1:
         if not isinstance(text, str):
             if not isinstance(text, bytes):
-                self.fail(f"a key or a listed name must be a string, not {text!r:.60}")
+                self.fail(f"a key or a listed name must be a string, not {text!r:.60}{hint(text)}")
             text = text.decode("utf-8", "surrogateescape")
         return write_utf8(self.names, <str>text)
 
@@ -342,6 +364,12 @@ cdef inline void fetch_ahead(list items, int64_t token) noexcept:
     if token + 2 < len(items) and type(<object>PyList_GET_ITEM(items, token + 2)) is dict:
         for line in range(6):
             prefetch(<char*>(<PyDictObject*>PyList_GET_ITEM(items, token + 2)).ma_keys + 64 * line)
+
+
+cdef str hint(name):
+    if isinstance(name, Mapping):
+        return "; these tokens are inside one list too many"
+    return "; give a vector as an array" if isinstance(name, int) else ""
 
 
 cdef bint is_numeric(array) except -1:

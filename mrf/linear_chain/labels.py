@@ -15,6 +15,8 @@ from mrf.engine.factors import Floats
 from mrf.errors import ModelError
 from mrf.linear_chain.encoding import Encoder, checked_sequences
 
+_NOT_ONE_HOT = "not a row of indicators; take the argmax of one-hot labels"
+
 
 def encode_labelled(
     encoder: Encoder,
@@ -82,6 +84,8 @@ class _LabelCoder:
     def _add_sequence(self, index: int, given: Any) -> int:
         if isinstance(given, dict | set) or not isinstance(given, Iterable):
             raise ModelError(f"sequence {index}: expected a list of labels, not {given!r:.60}")
+        if getattr(given, "shape", ())[1:] not in ((), (1,)):  # its rows would pass as sets
+            raise ModelError(f"sequence {index}: expected a label for each token, {_NOT_ONE_HOT}")
         labels = given.tolist() if hasattr(given, "tolist") else list(given)
         try:
             self.codes.fromlist(list(map(self.known.__getitem__, labels)))
@@ -99,6 +103,8 @@ class _LabelCoder:
             return self._set_code(frozenset()) if code is None else code
         if not label or None in label:
             raise TypeError(f"the set of labels {label!r} is empty or holds None")
+        if len(label) > 2 and set(label) == {0, 1}:
+            raise TypeError(f"expected a label, {_NOT_ONE_HOT}")
         found = map(self._index, sorted(label, key=repr))
         members = frozenset(code for code in found if code is not None)
         return min(members) if len(members) == 1 else self._set_code(members)

@@ -1,4 +1,4 @@
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 import numpy as np
 import pytest
@@ -59,6 +59,21 @@ def test_matrices_are_dicts_of_their_columns(form):
     assert decoded(form(matrix), ["4097"]) == [[("4097", -2)], [], []]
 
 
+def test_any_collection_of_names_is_a_token():
+    assert decoded([{"a": 0}.keys(), deque(["b"])]) == decoded([["a"], ["b"]])
+
+
+def test_numpy_scalars_are_numbers():
+    values = np.float32(0.5), np.float16(0.5), np.int8(-3), np.uint64(7), np.True_
+    assert decoded([{"k": v} for v in values]) == decoded([{"k": float(v)} for v in values])
+
+
+@pytest.mark.parametrize(("module", "form"), [("pandas", "DataFrame"), ("torch", "tensor")])
+def test_the_matrices_of_other_libraries(module, form):
+    matrix = np.array([[0.5, 2], [3, 4]])
+    assert decoded(getattr(pytest.importorskip(module), form)(matrix)) == decoded(matrix)
+
+
 def test_a_model_keeps_its_width():
     crf = CRF().fit(np.array([np.eye(2)] * 3), np.array([[7, 8]] * 3))
     assert crf.predict([sparse.eye(2).tocsc()]) == [[7, 8]]
@@ -101,6 +116,14 @@ def endless():
         ([None], "A", "sequence 1, token 0: a token is"),
         ([{}, {}], "A", "sequence 1: 2 tokens, but 1 labels"),
         ([{}], 3, "sequence 1: expected a list of labels"),
+        ([{}, {}], np.eye(2), "sequence 1: .*one-hot"),
+        ([{}], [[0, 0, 1]], "sequence 1, token 0: .*one-hot"),
+        ([{"k": np.complex64(1j)}], "A", "key 'k': a value is"),
+        ([{"k": bytearray(b"12")}], "A", "key 'k': a value is"),
+        ([{"k": 10**400}], "A", "key 'k': a value is"),
+        ([[{"w": "a"}]], "A", "one list too many"),
+        ([[1, 0]], "A", "give a vector as an array"),
+        (np.ma.masked_equal([[1, 2]], 2), "A", "token 0, key 1: the value is nan"),
         ([{}], [set()], "sequence 1, token 0: the set of labels"),
         ([{}], [np.nan], "sequence 1, token 0: the label is NaN"),
         ([{}], [{"a": 1}], "sequence 1, token 0: unhashable"),
