@@ -116,7 +116,7 @@ def remember(tuple span, old_weights, old_gradient, weights, gradient, scales, p
     cdef int64_t i
     with nogil:
         for i in range(part.start, part.stop):
-            step[i] = <float>(w1[i] - w0[i]) / scale[i]
+            step[i] = <float>((w1[i] - w0[i]) / scale[i])
         for i in range(part.start, part.stop):
             difference = (g1[i] - g0[i]) * scale[i]
             change[i] = <float>(difference if fabs(w0[i]) + fabs(w1[i]) > least else 0.0)

@@ -252,6 +252,21 @@ def tally(attributes, tokens, weights, sizes):
                 )
 
 
+def measure(attributes, weights, moments):
+    """Add to (2, attributes) the weighted count of values that are not 0, and their squares."""
+    cdef AttributeView view = view_attributes(attributes)
+    cdef const double* weight = doubles(weights)
+    cdef double* out = doubles(moments)
+    cdef int64_t token, entry, tokens = len(weights), count = moments.shape[1]
+    cdef double value
+    with nogil:
+        for token in range(tokens):
+            for entry in range(view.starts[token], view.starts[token + 1]):
+                value = value_at(view.values, entry)
+                out[view.ids[entry]] += weight[token] * (value != 0)
+                out[view.ids[entry] + count] += weight[token] * value * value
+
+
 def compact(starts, ids, values):
     """Drop the entries of negative id from `Attributes`, in place. Returns how many stay."""
     return drop_absent(longs(starts), len(starts) - 1, ints(ids), doubles(values))

@@ -26,6 +26,7 @@ Objective = Callable[[Floats], tuple[float, Floats]]  # weights -> the loss and 
 
 _SPAN = 1 << 17  # the most weights in one task
 _DECREASE, _CURVATURE = 1e-4, 0.9  # the constants of the Wolfe conditions
+_VARIANCE = 0.1  # about the curvature that one feature of value 1 adds to a log-likelihood
 _ROUNDING = 1e-12  # a smaller relative change of the objective may be noise
 
 
@@ -41,7 +42,7 @@ class Settings:
     memories : int
         How many steps are remembered. Each takes 8 bytes for each weight.
     epsilon : float
-        Stop when |gradient| <= epsilon * max(1, |w|).
+        Stop when |gradient| <= epsilon * max(1, |w|), in units of the largest scale over 1.
     period, delta : int, float
         Stop when `period` iterations lower the objective by less than the fraction `delta`.
     max_linesearch : int
@@ -165,6 +166,17 @@ def minimise(
     return Result(state.weights, state.objective, state.iterations, run.evaluations, reason)
 
 
+def unit_scales(counts: Floats, squares: Floats, c2: float) -> Floats:
+    """The `scales` that let features of any unit move as if their values were 1.
+
+    `counts` says how often each is not zero, and `squares` has the sums of their squares.
+    """
+    penalty = 2 * c2 / _VARIANCE + np.finfo(float).tiny
+    with np.errstate(over="ignore"):
+        scales: Floats = np.sqrt((counts + penalty) / (squares + penalty))
+    return scales.clip(1e-30, 1e30)
+
+
 class _Run:
     def __init__(
         self,
@@ -183,6 +195,8 @@ class _Run:
         self.scales = np.ones(size, np.float32) if scales is None else np.array(scales, np.float32)
         if self.scales.shape != (size,) or not (np.isfinite(self.scales) & (self.scales > 0)).all():
             raise ModelError(f"expected {size} scales, each finite and above 0")
+        # A feature of tiny values has a tiny gradient and a huge weight even far from the minimum.
+        self.unit = float(self.scales.max(initial=1))
         self.spans = [(*span, 0.0, 0.0) for span in _split(0, free) if free]
         self.spans += [(*span, settings.c1, settings.c2) for span in _split(free, size)]
         self.direction = np.zeros(size)
@@ -206,11 +220,11 @@ class _Run:
             if gain < settings.delta * abs(state.objective):
                 return "objective"
         projections, weight_norm, slope_norm = self._project()
-        if slope_norm <= settings.epsilon * max(1.0, weight_norm):
+        if slope_norm * self.unit <= settings.epsilon * max(1.0, weight_norm / self.unit):
             return "gradient"
         if settings.max_iterations is not None and state.iterations >= settings.max_iterations:
             return "max_iterations"
-        slope = self._choose_direction(projections, slope_norm)
+        slope = self._choose_direction(projections)
         if slope < 0 and self._search(slope):
             return None
         if len(self.state.slots):  # the history misleads, so try straight downhill
@@ -247,7 +261,7 @@ class _Run:
         with np.errstate(all="ignore"):
             return sums.sum(axis=0), weight_norm, slope_norm
 
-    def _choose_direction(self, projections: Floats, slope_norm: float) -> float:
+    def _choose_direction(self, projections: Floats) -> float:
         """Set the direction to -H g, and return the slope along it."""
         weights, gradient, _, history, slots, products = self.state
         if len(slots):
@@ -257,7 +271,7 @@ class _Run:
             if not (curvature > 0 and change_norm > 0 and np.isfinite(projections).all()):
                 slots = slots[:-1]  # with this pair, H would not be positive definite
                 self.state = self.state._replace(slots=slots)
-        factors, scale = np.zeros((len(slots), 2)), 1 / slope_norm
+        factors, scale = np.zeros((len(slots), 2)), 1.0
         if len(slots):
             step_change, change_change = products[:, slots[:, None], slots]
             on_steps, on_changes = projections[: len(slots), :, 0].T
@@ -272,7 +286,8 @@ class _Run:
     def _search(self, slope: float) -> bool:
         """Find a step that meets the Wolfe conditions and take it; False if nothing is lower."""
         state, settings = self.state, self.settings
-        length, low, high = 1.0, 0.0, math.inf
+        low, high = 0.0, math.inf
+        length = 1.0 if len(state.slots) else (-slope) ** -0.5  # at first, one unit of the scales
         for tries_left in reversed(range(settings.max_linesearch)):
             self._each_span(quasi_newton.move, state.weights, self.direction, length, self.trial)
             value, end_slope = self._evaluate(self.trial, self.trial_gradient)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from mrf.engine.corpus import Corpus
 from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning, ModelError
 from mrf.files import StrPath
-from mrf.inference.query import Seed
+from mrf.inference.query import Seed, checked_count
 from mrf.learning.optimiser import Result, check_integer
 from mrf.linear_chain.answers import label_lists, marginal_dicts
 from mrf.linear_chain.bags import is_bag, map_bag
@@ -35,7 +36,12 @@ from mrf.linear_chain.template import Template
 from mrf.linear_chain.training import train
 from mrf.model.variables import brief
 
-_BATCH = 1024  # sequences that are encoded and answered together
+Answer = TypeVar("Answer")
+
+_FIRST_BATCH = 32  # sequences that are encoded and answered together
+_BATCH_SIZE = (
+    1 << 17
+)  # the tokens and attributes in each later batch, which then stays in the cache
 
 
 class Path(NamedTuple):
@@ -223,53 +229,47 @@ class CRF:
         """The most probable labels of each sequence. For a Dask bag, a lazy bag of them."""
         if is_bag(X):
             return map_bag(self._for_tasks().predict, X)
-        return [path for corpus in self._batches(X) for path in self._decode(corpus)]
+        return self._answer(_paths, X)
 
     def predict_single(self, xseq: Any) -> list[Any]:
         """The most probable labels of one sequence."""
-        return self._decode(self._encode(xseq))[0]
+        return self._answer(_paths, [xseq])[0]
 
     def predict_marginals(self, X: Iterable[Any]) -> list[list[dict[Any, float]]]:
         """For each token of each sequence, {label: probability}."""
         if is_bag(X):
             return map_bag(self._for_tasks().predict_marginals, X)
-        return [tokens for corpus in self._batches(X) for tokens in self._marginals(corpus)]
+        return self._answer(_marginals, X)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
         """For each token of one sequence, {label: probability}."""
-        return self._marginals(self._encode(xseq))[0]
+        return self._answer(_marginals, [xseq])[0]
 
     def predict_top_k(self, X: Iterable[Any], k: int) -> list[list[Path]]:
         """The k most probable paths of each sequence, best first."""
         if is_bag(X):
             return map_bag(partial(self._for_tasks().predict_top_k, k=k), X)
-        labels = self.fitted_model().labels
-        return [
-            [
-                Path([labels[i] for i in s.states.tolist()], _probability(s.log_score - log_z))
-                for s in best
-            ]
-            for batch in map(self.fitted_model().chains, self._batches(X))
-            for best, log_z in zip(batch.top_k(k), batch.log_z.tolist(), strict=True)
-        ]
+        return self._answer(partial(_top_paths, checked_count("k", k)), X)
 
     def probability(self, xseq: Any, labels: Sequence[Any], position: int | None = None) -> float:
         """P of a sequence's labels or, given a `position`, of the span that starts there."""
-        known = self.fitted_model().labels
+        model = self.fitted_model()
+        chain, known = model.chains(model.encoder().encode([xseq]))[0], model.labels
         for label in labels:
             if label not in known:
                 raise ModelError(f"unknown label {label!r}; the labels are {brief(known)}")
-        states = [known.index(label) for label in labels]
-        return _probability(self.chain(xseq).log_probability(states, position))
+        if position is None and len(labels) != len(chain):
+            raise ModelError(f"{len(chain)} tokens, but {len(labels)} labels and no position")
+        return math.exp(chain.log_probability(list(map(known.index, labels)), position))
 
     def chain(self, xseq: Any) -> Chain:
         """The distribution of one sequence's labels. Its states index `classes_`."""
-        return self.fitted_model().chains(self._encode(xseq))[0]
+        return self.chains([xseq])[0]
 
     def chains(self, X: Iterable[Any]) -> ChainBatch:
         """The distributions of many sequences."""
-        corpus = self.fitted_model().encoder().encode(checked_sequences("X", X))
-        return self.fitted_model().chains(corpus, self.n_jobs)
+        model = self.fitted_model()
+        return model.chains(model.encoder().encode(checked_sequences("X", X)), self.n_jobs)
 
     def score(
         self, X: Iterable[Any], y: Iterable[Any], sample_weight: ArrayLike | None = None
@@ -292,25 +292,19 @@ class CRF:
         self.fitted_model()
         return copy(self).set_params(n_jobs=1)
 
-    def _encode(self, xseq: Any) -> Corpus:
-        return self.fitted_model().encoder().encode((xseq,))
-
-    def _batches(self, X: Iterable[Any]) -> Iterator[Corpus]:
-        encoder = self.fitted_model().encoder()
-        if type(X) is list and len(X) <= _BATCH:
-            yield encoder.encode(X)
-            return
-        sequences = iter(checked_sequences("X", X))
-        while (corpus := encoder.encode(islice(sequences, _BATCH))).sequence_count:
-            yield corpus
-
-    def _decode(self, corpus: Corpus) -> list[list[Any]]:
-        model = self.fitted_model()
-        return label_lists(model.decode(corpus, self.n_jobs), corpus.starts, model.labels)
-
-    def _marginals(self, corpus: Corpus) -> list[list[dict[Any, float]]]:
-        model = self.fitted_model()
-        return marginal_dicts(model.marginals(corpus, self.n_jobs), corpus.starts, model.labels)
+    def _answer(
+        self, question: Callable[[Tagger, Corpus, int | None], list[Answer]], X: Iterable[Any]
+    ) -> list[Answer]:
+        model = self.fitted_model()  # once, because another thread's `fit` may replace it
+        encoder = model.encoder()
+        if type(X) is list and len(X) <= _FIRST_BATCH:
+            return question(model, encoder.encode(X), self.n_jobs)
+        sequences, count, answers = iter(checked_sequences("X", X)), _FIRST_BATCH, []
+        while (corpus := encoder.encode(islice(sequences, count))).sequence_count:
+            answers += question(model, corpus, self.n_jobs)
+            size = count + corpus.token_count + len(corpus.states.ids)
+            count = min(max(_FIRST_BATCH, count * _BATCH_SIZE // size), 8 * count)
+        return answers
 
     @property
     def classes_(self) -> list[Any] | None:
@@ -370,5 +364,20 @@ class CRF:
         return f"CRF({', '.join(f'{name}={brief(getattr(self, name))}' for name in changed)})"
 
 
-def _probability(log_probability: float) -> float:
-    return min(1.0, float(np.exp(log_probability)))
+def _paths(model: Tagger, corpus: Corpus, n_jobs: int | None) -> list[list[Any]]:
+    return label_lists(model.decode(corpus, n_jobs), corpus.starts, model.labels)
+
+
+def _marginals(model: Tagger, corpus: Corpus, n_jobs: int | None) -> list[list[dict[Any, float]]]:
+    return marginal_dicts(model.marginals(corpus, n_jobs), corpus.starts, model.labels)
+
+
+def _top_paths(k: int, model: Tagger, corpus: Corpus, n_jobs: int | None) -> list[list[Path]]:
+    batch, label = model.chains(corpus, n_jobs), model.labels.__getitem__
+    return [
+        [
+            Path(list(map(label, s.states.tolist())), math.exp(min(0, s.log_score - log_z)))
+            for s in best
+        ]
+        for best, log_z in zip(batch.top_k(k), batch.log_z.tolist(), strict=True)
+    ]

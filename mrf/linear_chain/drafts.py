@@ -170,4 +170,4 @@ def draft_model(
     if old is not None:
         features, weights = carry_over(old.features, old.weights, features)
     model = Tagger(labels, attributes, features, weights, pairs, columns, template)
-    return Draft(model, step_scales(features, counts))
+    return Draft(model, step_scales(features, counts, options.get("c2", 0.0)))

@@ -11,6 +11,7 @@ from mrf.engine import scorer
 from mrf.engine.corpus import UNKNOWN, Corpus, Features, Targets
 from mrf.engine.factors import Floats, Longs, starts_of
 from mrf.errors import IntractableError
+from mrf.learning.optimiser import unit_scales
 
 _MOST_FEATURES = 2**31 - 1
 
@@ -21,6 +22,7 @@ class Counts(NamedTuple):
     states: Longs  # attribute * labels + label, rising
     state_sizes: Floats
     transition_sizes: Floats  # (labels, labels), 0 where unseen
+    moments: Floats  # (2, attributes): how often each is not 0, and the sum of its squares
 
 
 def count_features(corpus: Corpus, targets: Targets, attribute_count: int) -> Counts:
@@ -41,7 +43,9 @@ def count_features(corpus: Corpus, targets: Targets, attribute_count: int) -> Co
     states = np.concatenate(keys)
     order = np.argsort(states, kind="stable")
     transitions = _count_transitions(corpus, targets, weights)
-    return Counts(states[order], np.concatenate(found)[order], transitions)
+    moments = np.zeros((2, attribute_count))
+    scorer.measure(corpus.states, weights, moments)
+    return Counts(states[order], np.concatenate(found)[order], transitions, moments)
 
 
 def _count_transitions(corpus: Corpus, targets: Targets, weights: Floats) -> Floats:
@@ -109,20 +113,23 @@ def carry_over(old: Features, weights: Floats, new: Features) -> tuple[Features,
     return features, start
 
 
-def step_scales(features: Features, counts: Counts) -> NDArray[np.float32]:
-    """The optimiser's `scales`: a frequent feature takes smaller steps.
+def step_scales(features: Features, counts: Counts, c2: float) -> NDArray[np.float32]:
+    """The optimiser's `scales`: a frequent feature takes smaller steps, as does a large one.
 
     The power is well below the curvature's 1/2, because frequent features overlap, and the loss is
     flat along their differences.
     """
     sizes = np.zeros(features.size)
     of_states, of_transitions, _ = features.split(sizes)
-    keys = features.attributes * features.label_count + features.labels
+    attributes, (times, squares) = features.attributes, counts.moments
+    keys = attributes * features.label_count + features.labels
     places = keys.searchsorted(counts.states)
     is_kept = np.append(keys, -1)[places] == counts.states
     of_states[places[is_kept]] = counts.state_sizes[is_kept]
+    of_states *= unit_scales(times, squares, 0)[attributes]
     of_transitions[:] = counts.transition_sizes.take(features.transitions)
     np.power(1 + sizes.clip(max=1e30) / 20, -0.175, out=sizes)
+    of_states *= unit_scales(times, squares, c2)[attributes]
     return sizes.astype(np.float32)
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, product, starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,13 +20,17 @@ from numpy.typing import ArrayLike
 from mrf.engine.chain_scores import Scores
 from mrf.engine.factors import Floats, Longs
 from mrf.errors import ConvergenceWarning, ModelError
-from mrf.learning.optimiser import Settings, minimise
+from mrf.learning.optimiser import Settings, minimise, unit_scales
 from mrf.linear_chain.chain import Chain
 from mrf.linear_chain.constraints import START, STOP
 from mrf.model.variables import brief
 
 Feature = Callable[..., float]
+Arguments = tuple[Any, ...]  # of a feature: one label or two, the input and the position
 Weighted = Feature | tuple[Feature, float]  # without a weight, it starts at 0
+
+_CALLS_AT_ONCE = 1024
+_LARGEST = 1e30  # of a value or a weight, so that no score overflows
 
 
 class _Values(NamedTuple):
@@ -42,6 +47,10 @@ class _Values(NamedTuple):
     def totals(self, amounts: Floats, count: int) -> Floats:
         terms = self.values * amounts[self.cells]
         return np.bincount(self.features, terms, count).astype(np.float64, copy=False)
+
+    def scales(self, count: int, c2: float) -> Floats:
+        times, squares = (np.bincount(self.features, self.values**p, count) for p in (0, 2))
+        return unit_scales(times.astype(np.float64), squares.astype(np.float64), c2)
 
 
 class ParametricCRF:
@@ -104,23 +113,18 @@ class ParametricCRF:
     @weights.setter
     def weights(self, weights: ArrayLike) -> None:
         count = len(self.transition_features) + len(self.state_features)
-        values = np.array(weights, np.float64)
-        if values.shape != (count,) or not np.isfinite(values).all():
-            raise ModelError(f"expected {count} finite weights, got {brief(values.tolist())}")
+        values = np.array([_number(w) for w in weights] if np.iterable(weights) else weights)
+        if values.shape != (count,) or not (np.abs(values) <= _LARGEST).all():
+            raise ModelError(f"expected {count} finite weights up to 1e30, got {brief(weights)}")
         self._weights = values
 
     def feature_vector(self, y: Iterable[Any], x: Any) -> Floats:
         """F(y, x) of the simplified form: each feature summed over the positions."""
-        path, vector = [self.labels[i] for i in self._states(y, x)], np.zeros(len(self.weights))
-        steps = list(zip([START, *path], [*path, STOP], strict=True)) if path else []
-        for i, (before, label) in enumerate(steps):
-            if self.boundaries or 0 < i < len(path):
-                for feature, value in self._call(before, label, x=x, i=i):
-                    vector[feature] += value
-        for i, label in enumerate(path):
-            for feature, value in self._call(label, x=x, i=i):
-                vector[feature] += value
-        return vector
+        path = [self.labels[i] for i in self._states(y, x)]
+        steps = enumerate(zip([START, *path], [*path, STOP], strict=True) if path else [])
+        pairs = ((*pair, x, i) for i, pair in steps if self.boundaries or 0 < i < len(path))
+        values = self._evaluate(((label, x, i) for i, label in enumerate(path)), pairs)
+        return values.totals(np.ones(2 * len(path) + 1), len(self.weights))
 
     def matrices(self, x: Any) -> Floats:
         """The n + 1 matrices M_i(x) of the matrix form. Start and stop are both index 0."""
@@ -165,12 +169,13 @@ class ParametricCRF:
             paths.append(self._states(y, x, f"sequence {index}: "))
         table = _Table(self, inputs)
         observed = table.observe(paths, len(self.weights))
+        scales = table.values.scales(len(self.weights), c2)
 
         def objective(weights: Floats) -> tuple[float, Floats]:
             loss, expected = table.expect(weights)
             return loss - float((weights * observed).sum()), expected - observed
 
-        result = minimise(objective, self.weights, settings)
+        result = minimise(objective, self.weights, settings, scales=scales)
         self.weights, self.objective_ = result.weights, result.objective
         self.n_iter_, self.converged_ = result.iterations, result.converged
         if not result.converged:
@@ -193,22 +198,22 @@ class ParametricCRF:
                 )
         return [self._index[label] for label in labels]
 
-    def _call(self, *labels: Any, x: Any, i: int) -> Iterator[tuple[int, float]]:
-        """The features that are not 0 for one label, or for two, and their values."""
-        is_state = len(labels) == 1
-        functions = self.state_features if is_state else self.transition_features
-        for index, function in enumerate(functions):
-            given = function(*labels, x, i)
-            if given is False:
-                continue
-            is_number = hasattr(given, "__float__") and np.size(given) == 1
-            if not (is_number and math.isfinite(given)):
-                raise ModelError(
-                    f"{'state' if is_state else 'transition'} feature {index} gave {given!r:.40} "
-                    f"for {', '.join(map(repr, labels))} at position {i}, not a finite number"
-                )
-            if given:
-                yield index + is_state * len(self.transition_features), float(given)
+    def _evaluate(self, singles: Iterable[Arguments], pairs: Iterable[Arguments]) -> _Values:
+        """Call the state features on `singles`, then the transition features on `pairs`.
+
+        Each tuple of arguments is the next cell.
+        """
+        found, cell = [_Values(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))], 0
+        for kind, functions, first, stream in (
+            ("state", self.state_features, len(self.transition_features), iter(singles)),
+            ("transition", self.transition_features, 0, iter(pairs)),
+        ):
+            while calls := list(islice(stream, _CALLS_AT_ONCE)):
+                table = _call(kind, functions, calls)
+                features, cells = table.nonzero()
+                found.append(_Values(cell + cells, first + features, table[features, cells]))
+                cell += len(calls)
+        return _Values(*map(np.concatenate, zip(*found, strict=True)))
 
     def __repr__(self) -> str:
         return f"<ParametricCRF: {len(self.labels)} labels, {len(self.weights)} features>"
@@ -223,24 +228,14 @@ class _Table:
     def __init__(self, crf: ParametricCRF, inputs: Sequence[Any]) -> None:
         self.lengths, self.labels = np.array([len(x) for x in inputs]), len(crf.labels)
         filled = [x for x in inputs if len(x)]
-        singles, pairs = list(product(crf.labels)), list(product(crf.labels, repeat=2))
-        starts, stops = [(START, y) for y in crf.labels], [(y, STOP) for y in crf.labels]
-        places: list[tuple[Any, Any, int]] = [
-            (singles, x, i) for x in filled for i in range(len(x))
-        ]
-        places += [(pairs, x, i) for x in filled for i in range(1, len(x))]
+        singles = ((y, x, i) for x in filled for i in range(len(x)) for y in crf.labels)
+        inner = list(product(crf.labels, repeat=2))
+        places: list[Any] = [(inner, x, i) for x in filled for i in range(1, len(x))]
         if crf.boundaries:
+            starts, stops = [(START, y) for y in crf.labels], [(y, STOP) for y in crf.labels]
             places += [(starts, x, 0) for x in filled] + [(stops, x, len(x)) for x in filled]
-        cells = ((labels, x, i) for choices, x, i in places for labels in choices)
-        found = np.fromiter(
-            (
-                (cell, *entry)
-                for cell, (labels, x, i) in enumerate(cells)
-                for entry in crf._call(*labels, x=x, i=i)
-            ),
-            "i8,i8,f8",
-        )
-        self.values = _Values(*(found[name].copy() for name in ("f0", "f1", "f2")))
+        pairs = ((before, y, x, i) for choices, x, i in places for before, y in choices)
+        self.values = crf._evaluate(singles, pairs)
         tokens, count = int(self.lengths.sum()), self.labels
         self.shapes = (tokens, count), (tokens - len(filled), count, count), (2, len(filled), count)
         self.size = sum(map(math.prod, self.shapes))
@@ -267,13 +262,38 @@ class _Table:
         """The sum of the feature vectors of some paths."""
         scores, _ = self.scores(np.zeros(count))
         chosen = np.eye(self.labels)[[state for path in paths for state in path]]
-        left = np.delete(np.arange(len(chosen)), scores.ends[1])
+        left = scores.edge_tokens
         edges = chosen[left, :, None] * chosen[left + 1, None, :]
         return self.values.totals(self._cells(scores, chosen, edges), count)
 
     def _cells(self, scores: Scores, marginals: Floats, edges: Floats) -> Floats:
         parts = marginals, edges, *(marginals[tokens] for tokens in scores.ends)
         return np.concatenate([part.ravel() for part in parts])
+
+
+def _call(kind: str, functions: Sequence[Feature], calls: list[Arguments]) -> Floats:
+    """The values of some features, as (functions, calls)."""
+    table = np.empty((len(functions), len(calls)))
+    for index, function in enumerate(functions):
+        given = list(starmap(function, calls))
+        try:
+            table[index] = array("d", given)
+        except (TypeError, ValueError, OverflowError):
+            table[index] = list(map(_number, given))
+    for index, call in np.argwhere(~(np.abs(table) <= _LARGEST))[:1].tolist():
+        *labels, x, i = calls[call]
+        raise ModelError(
+            f"{kind} feature {index} gave {functions[index](*labels, x, i)!r:.40} for "
+            f"{', '.join(map(repr, labels))} at position {i}, not a number from -1e30 to 1e30"
+        )
+    return table
+
+
+def _number(given: Any) -> float:
+    try:
+        return float(array("d", [given])[0])
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def _weighted(features: Iterable[Weighted]) -> list[tuple[Feature, float]]:

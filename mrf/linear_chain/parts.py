@@ -68,7 +68,8 @@ def add_counts(one: Counts, other: Counts) -> Counts:
     """The counts of two parts together."""
     states, places = np.unique(np.concatenate([one.states, other.states]), return_inverse=True)
     sizes = np.bincount(places, np.concatenate([one.state_sizes, other.state_sizes]))
-    return Counts(states, sizes.astype(np.float64), one.transition_sizes + other.transition_sizes)
+    transitions = one.transition_sizes + other.transition_sizes
+    return Counts(states, sizes.astype(np.float64), transitions, one.moments + other.moments)
 
 
 def deal(

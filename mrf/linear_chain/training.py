@@ -118,8 +118,11 @@ def _reason_to_stop(
             and losses[-1 - period] - losses[-1] < options["delta"] * losses[-1]
         ):
             return "objective"
-    elif losses and losses[-1] / sequences < options["epsilon"]:
-        return "objective"
+    elif losses:
+        # After an epoch with no mistake, only an average still moves.
+        is_averaged = options.get("averaging", options["algorithm"] == "ap")
+        if losses[-1] / sequences < options["epsilon"] or not (losses[-1] or is_averaged):
+            return "objective"
     return "max_iterations" if len(losses) >= options["max_iterations"] else None
 
 

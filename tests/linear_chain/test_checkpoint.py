@@ -132,13 +132,16 @@ def test_a_path_that_cannot_be_written_fails_at_once(tmp_path, monkeypatch):
         Checkpoint("file", every=-1)
 
 
-@pytest.mark.parametrize("algorithm", ["lbfgs", "ap"])
-def test_version_1_resumes(algorithm, path, monkeypatch):
-    """The files hold two iterations."""
+@pytest.mark.parametrize(
+    ("algorithm", "expected"),
+    [("lbfgs", {("w:a", "A"): 0.20165361, ("w:b", "B"): 0.38449518}), ("ap", {("w:b", "B"): 1.0})],
+)
+def test_version_1_resumes(algorithm, expected, path, monkeypatch):
+    """The files hold two iterations, and the runs that wrote them ended at these weights."""
     data = [[{"w": "a"}, {"w": "b"}], [{"w": "b"}]], [["A", "B"], ["B"]]
     shutil.copy(Path(__file__).parents[1] / "fixtures" / f"{algorithm}-v1.checkpoint", path)
     crf = CRF(algorithm, max_iterations=3, random_state=0)
-    expected, calls = crf.fit(*data).state_features_, count_calls(monkeypatch, Monitor, "record")
+    calls = count_calls(monkeypatch, Monitor, "record")
     assert crf.fit(*data, checkpoint=path).state_features_ == pytest.approx(expected)
     assert len(calls) == 1
 

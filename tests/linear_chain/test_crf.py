@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -85,6 +86,57 @@ def test_a_negative_feature_is_learned():
     X, y = [[{"v": -1.0}]] * 3 + [[{"u": 1.0}]] * 3, [["N"]] * 3 + [["P"]] * 3
     for min_freq in 0, 2:
         assert CRF(min_freq=min_freq).fit(X, y).state_features_["v", "N"] < 0
+
+
+@pytest.mark.parametrize(("unit", "c2"), [(1e5, 1.0), (1e12, 1.0), (1e28, 1.0), (1e-9, 0.0)])
+def test_the_unit_of_a_feature_does_not_stop_training_early(unit, c2):
+    X, y = made_up(0)
+    y = [[label[0] for label in labels] for labels in y]
+
+    def fitted(unit, **options):
+        scaled = [[{"size": unit * (3 * t["size"] + len(t["w"])), "bias": 1} for t in x] for x in X]
+        return CRF(c2=c2, **options).fit(scaled, y)
+
+    crf = fitted(unit)  # the weight's penalty is all but gone in each
+    assert crf.converged_
+    assert crf.objective_ == pytest.approx(fitted(1e3, **TIGHT).objective_, rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_marginals", "predict_top_k", "chains"])
+def test_a_fit_during_a_prediction_does_not_change_it(method):
+    X, y = made_up(0, 100)
+    crf = CRF().fit(X, y)
+
+    def ask(inputs):
+        answer = getattr(crf, method)(inputs, *[2] * (method == "predict_top_k"))
+        return answer.log_z.tolist() if method == "chains" else answer
+
+    def refitting():
+        yield from X[:50]
+        crf.fit(*TOY)  # as another thread might; the ids so far are beyond this model's
+        yield from X[50:]
+
+    assert ask(iter(X)) == ask(refitting())
+
+
+def test_prediction_holds_little_of_a_large_input():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(20, 300))
+    crf = CRF().fit([matrix], [rng.integers(3, size=20)])
+    tracemalloc.start()
+    paths = crf.predict([matrix] * 1000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert paths == [crf.predict_single(matrix)] * 1000
+    assert peak < 200 * matrix.nbytes
+
+
+@pytest.mark.parametrize(
+    "options", [{"algorithm": "arow"}, {"algorithm": "pa", "averaging": False}]
+)
+def test_training_ends_when_no_weight_can_move(options):
+    crf = CRF(**options, random_state=0).fit(*TOY)
+    assert (crf.n_iter_ < 5, crf.converged_, crf.predict(TOY[0])) == (True, True, TOY[1])
 
 
 def test_empty_sequences():

@@ -153,7 +153,8 @@ def test_pruning_changes_no_weight():
 
 
 def test_step_scales_follow_the_counts():
-    counts = Counts(np.array([0, 1, 3]), np.array([100.0, 1, 300]), np.array([[0.0, 100], [0, 0]]))
+    sizes = np.array([100.0, 1, 300]), np.array([[0.0, 100], [0, 0]])
+    counts = Counts(np.array([0, 1, 3]), *sizes, np.array([[101.0, 300], [101, 300]]))
     features = features_from_keys(np.array([0, 2]), np.array([0, 1]), 2, 0, np.zeros((4, 2)))
-    scales = step_scales(features, counts)
+    scales = step_scales(features, counts, 1.0)
     assert scales[0] == scales[3] < 1 == scales[1] == scales[2]

@@ -176,3 +176,23 @@ def test_bad_input():
     ]:
         with pytest.raises(mrf.ModelError, match=message):
             call()
+
+
+def test_the_unit_of_a_feature_does_not_change_the_fit():
+    X, Y = [[1, 2, 3], [3, 1, 2, 2], [2, 3]], ["aab", "bbab", "aa"]
+
+    def objective(unit):
+        features = [lambda y, x, i: unit * x[i] * (y == "b"), lambda y, x, i: y == "a"]
+        crf = ParametricCRF("ab", [lambda before, y, x, i: before == y], features)
+        return crf.fit(X, Y, c2=0).objective_
+
+    assert objective(1e12) == pytest.approx(objective(1), rel=1e-7)
+
+
+@pytest.mark.parametrize("value", [None, "1", 10**400, 1e200, np.nan, [1, 2]])
+def test_a_feature_that_is_no_number(value):
+    crf = ParametricCRF("ab", [], [lambda y, x, i: 1, lambda y, x, i: value if i == 700 else 0])
+    with pytest.raises(mrf.ModelError, match=r"state feature 1 gave .* for 'a' at position 700"):
+        crf.chain(range(800))
+    with pytest.raises(mrf.ModelError, match="finite weights"):
+        crf.weights = [0, value]
