@@ -13,7 +13,7 @@ from mrf.engine.workers import Workers
 from mrf.errors import ModelError
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT
 from mrf.inference.query import Query, Seed
-from mrf.learning.coordinates import Coordinates
+from mrf.learning.coordinates import Coordinates, reframed
 from mrf.learning.likelihood import Likelihood, observed_counts
 from mrf.learning.normalisers import Method, check_method, plan_parts
 from mrf.learning.optimiser import Objective, Result, Settings, check_number
@@ -136,7 +136,7 @@ def estimate(
     check_method(method)
     check_number("tolerance", tolerance)
     settings = Settings(c1, c2, 0, max_iterations, 20, epsilon=tolerance, delta=tolerance / 100)
-    query = Query.of(model, memory_limit, n_jobs)
+    query = Query.of(model, memory_limit, n_jobs, seed=seed)
     rows = data if isinstance(data, Rows) else Rows.of(query.variables, data, weights, hidden)
     parameters = (
         Parameters.of_tables(query) if features is None else Parameters.of_features(query, features)
@@ -145,7 +145,7 @@ def estimate(
     with threads(n_jobs) as workers:
         counts = observed_counts(query, rows)
         loss = table_loss(query, rows, counts, method, workers)
-        start = parameters.given if warm_start else _first_weights(parameters, rows, seed)
+        start = parameters.given if warm_start else _first_weights(parameters, rows, query)
         result = _minimise(loss, parameters.dense, counts, rows, start, settings, workers)
     factors = parameters.kept.factors._replace(values=parameters.kept.values(result.weights))
     fitted = FactorGraph.from_snapshot(query.variables, factors)
@@ -187,26 +187,23 @@ def _minimise(
     else:
         frame, origin, first = Coordinates.of(tables, counts, rows, c2), start, 0 * start
 
-    def objective(coordinates: Floats) -> tuple[float, Floats]:
-        weights = origin + frame.weights(coordinates)
+    def of_weights(weights: Floats) -> tuple[float, Floats]:
         value, slopes = loss(tables.values(weights))
-        gradient = frame.gradient(features @ slopes + 2 * c2 * weights)
-        return (value + c2 * float(weights @ weights)) / total, gradient / total
+        return value / total, features @ slopes / total
 
+    objective = reframed(of_weights, frame, origin, c2 / total)
     parts = loss.parts if isinstance(loss, Likelihood) else []
     result = train(objective, first, replace(settings, c1=c1 / total, c2=0.0), workers, parts)
     weights = origin + frame.weights(result.weights)
     return result._replace(weights=weights, objective=result.objective * total)
 
 
-def _first_weights(parameters: Parameters, rows: Rows, seed: Seed) -> Floats:
+def _first_weights(parameters: Parameters, rows: Rows, query: Query) -> Floats:
     """Zeros; or, where values are missing, noise that tells a hidden variable's states apart."""
     if rows.is_complete:
         return np.zeros(len(parameters.given))
     factors, is_hidden = parameters.dense.factors, (rows.states == FREE).all(axis=1)
-    degree = np.bincount(factors.scope_variables, minlength=len(is_hidden))[is_hidden].max(
-        initial=1
-    )
-    spread = degree**-0.5 if is_hidden.any() else 0.1
+    degrees = np.bincount(factors.scope_variables, minlength=len(is_hidden))
+    spread = degrees[is_hidden].max(initial=1) ** -0.5 if is_hidden.any() else 0.1
     units = parameters.dense.feature_sizes().clip(1)
-    return np.asarray(np.random.default_rng(seed).normal(0, spread, len(units)) / units)
+    return np.asarray(query.generator().normal(0, spread, len(units)) / units)

@@ -13,6 +13,7 @@ from scipy import sparse
 from mrf.engine.factors import FREE, Factors, Floats, Ints, Longs, starts_of
 from mrf.engine.spans import Span
 from mrf.errors import ModelError
+from mrf.learning.rows import is_missing
 from mrf.learning.training import spans_of
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Variables, brief
@@ -110,20 +111,13 @@ class Examples(NamedTuple):
             found = dict.fromkeys(flat, FREE)
         except TypeError as error:
             raise ModelError(f"labels must be hashable: {error}") from None
-        labels = [label for label in found if not _is_missing(label)]
+        labels = [label for label in found if not is_missing(label)]
         if not labels:
             raise ModelError("no node has a label")
         with suppress(TypeError):
             labels = sorted(labels)
         found.update({label: index for index, label in enumerate(labels)})
         return labels, np.fromiter(map(found.__getitem__, flat), np.int32, len(flat))
-
-
-def _is_missing(label: Any) -> bool:
-    try:
-        return label is None or bool(label != label)
-    except TypeError:  # pandas.NA has no truth value
-        return True
 
 
 def _arrays(item: Any) -> tuple[Any, Any, Any]:
@@ -145,9 +139,11 @@ def _arrays(item: Any) -> tuple[Any, Any, Any]:
 def _matrix(features: Any, noun: str) -> Any:
     if np.ma.is_masked(features) or np.iscomplexobj(features):
         raise ModelError(f"the {noun} features have masked or complex entries")
-    matrix = features.tocsr() if sparse.issparse(features) else np.asarray(features, float)
-    if not isinstance(matrix, np.ndarray):
+    if hasattr(features, "tocsr"):
+        matrix = features.tocsr()
         matrix.check_format()  # SciPy's products trust the indices
+    else:
+        matrix = np.asarray(features, float)
     if matrix.shape == (0,):
         return np.zeros((0, 0))
     if matrix.ndim != 2:
@@ -172,8 +168,8 @@ def _stacked(matrices: Iterable[Any], starts: Longs, noun: str) -> Any:
             )
     stack: Any
     if any(map(sparse.issparse, filled.values())):
-        parts = [m if sparse.issparse(m) else sparse.csr_array(m) for m in filled.values()]
-        stack = sparse.csr_array(sparse.vstack(parts, "csr"), dtype=float)
+        parts = [sparse.csr_array(m) if isinstance(m, np.ndarray) else m for m in filled.values()]
+        stack = sparse.csr_array(sparse.vstack(parts, "csr")).astype(float, copy=False)
         values = stack.data
     else:
         values = stack = np.ascontiguousarray(np.concatenate(list(filled.values())))

@@ -26,9 +26,9 @@ from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
 from mrf.learning.examples import LARGEST_FEATURE, Examples
 from mrf.learning.graph_loss import GraphLoss, Layout
-from mrf.learning.normalisers import Method, check_method, is_narrow
+from mrf.learning.normalisers import Method, check_method, checked_limits, is_narrow
 from mrf.learning.optimiser import Settings
-from mrf.learning.training import threads, train
+from mrf.learning.training import threads
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Variables
 
@@ -56,8 +56,8 @@ class GraphCRF:
     method : "likelihood", "pseudolikelihood", "bp" or LoopyBP
         How to train. The first is exact, and needs forests or narrow graphs.
     max_iterations, epsilon, delta
-        Training has converged when |gradient| <= epsilon * max(1, |w|), or when ten iterations
-        lower the objective by less than the fraction `delta`.
+        Training has converged when |gradient| <= epsilon * max(1, |w|) in the optimiser's
+        coordinates, or when ten iterations lower the objective by less than the fraction `delta`.
     memory_limit, n_jobs
         As in `mrf.infer`.
 
@@ -101,8 +101,7 @@ class GraphCRF:
         self._require_memory(examples, len(labels), layout.size)
         with threads(self.n_jobs) as workers:
             loss = GraphLoss(examples, states, layout, self.method, self.memory_limit, workers)
-            scales = layout.step_scales(examples)
-            result = train(loss, np.zeros(layout.size), settings, workers, loss.parts, scales)
+            result = loss.minimise(settings)
         self.classes_ = _label_array(labels)
         self.node_weights_, self.edge_weights_ = layout.unpack(result.weights)
         self.objective_, self.n_iter_ = result.objective, result.iterations
@@ -221,11 +220,9 @@ class GraphCRF:
         return examples
 
     def _require_memory(self, examples: Examples, labels: int, weights: int = 0) -> None:
-        tables = (
-            1
-            if examples.edge_features is None
-            else int(np.diff(examples.edge_starts).max(initial=0))
-        )
+        checked_limits(self.memory_limit)
+        most_edges = int(np.diff(examples.edge_starts).max(initial=0))
+        tables = 1 if examples.edge_features is None else most_edges
         entries = float(examples.node_starts[-1]) * labels + 2.0 * tables * labels**2
         purpose = f"a CRF with {labels:,} labels"
         require_memory(24 * entries + 150 * weights, self.memory_limit, purpose)

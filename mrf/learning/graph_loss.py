@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,13 +14,14 @@ from mrf.engine.spans import Span
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError
 from mrf.inference.query import Query
+from mrf.learning.coordinates import Whitening, reframed
 from mrf.learning.examples import Examples
 from mrf.learning.likelihood import Likelihood, observed_counts
 from mrf.learning.normalisers import Method, Part, plan_parts, workers_for
-from mrf.learning.optimiser import Objective
+from mrf.learning.optimiser import Objective, Result, Settings
 from mrf.learning.pseudolikelihood import ByCases
 from mrf.learning.rows import Rows
-from mrf.learning.training import spans_of, summed
+from mrf.learning.training import spans_of, summed, train
 
 _BLOCK_PRODUCTS = 2**21
 
@@ -41,12 +43,16 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return self.node_features * self.labels + self.edge_features * self.cells
 
-    def step_scales(self, examples: Examples) -> Floats:
-        """The optimiser's `scales`: a large or frequent feature takes smaller steps."""
+    def blocks(self, examples: Examples) -> list[tuple[Any, int]]:
+        """The features of the nodes and of the edges, and how many weights each of them has."""
         on_edges = examples.edge_features
         on_edges = np.ones((len(examples.edges), 1)) if on_edges is None else on_edges
+        return [(examples.node_features, self.labels), (on_edges, self.cells)]
+
+    def step_scales(self, examples: Examples) -> Floats:
+        """The optimiser's `scales`: a large or frequent feature takes smaller steps."""
         scales = []
-        for features, count in (examples.node_features, self.labels), (on_edges, self.cells):
+        for features, count in self.blocks(examples):
             totals = abs(features).sum(axis=0)
             sizes = np.maximum((features * features).sum(axis=0) / np.maximum(totals, 1e-30), 1)
             # The power is weak because frequent features overlap, which flattens the loss.
@@ -117,6 +123,17 @@ class GraphLoss:
         for (features, _, _), product in zip(self._blocks, products, strict=True):
             node_slopes[features] += product
         return loss, gradient
+
+    def minimise(self, settings: Settings) -> Result:
+        """The best weights. They are whitened if they can be; an L1 term needs them as they are."""
+        layout, zeros = self._layout, np.zeros(self._layout.size)
+        frame = None if settings.c1 else Whitening.of(layout.blocks(self._examples), settings.c2)
+        if frame is None:
+            scales = layout.step_scales(self._examples)
+            return train(self, zeros, settings, self._workers, self.parts, scales)
+        objective = reframed(self, frame, zeros, settings.c2)
+        result = train(objective, zeros, replace(settings, c2=0.0), self._workers, self.parts)
+        return result._replace(weights=frame.weights(result.weights))
 
     def _evaluate(self, on_nodes: Floats, on_edges: Floats, term: _Term) -> tuple[float, Floats]:
         loss, slopes = term.loss(term.examples.log_tables(on_nodes, on_edges))

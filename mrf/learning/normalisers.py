@@ -15,7 +15,7 @@ from mrf.errors import IntractableError, ModelError
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.loopy import BeliefGraph, LoopyBP
 from mrf.inference.memory import format_bytes
-from mrf.inference.query import Query
+from mrf.inference.query import Query, Seed
 from mrf.model.factor_graph import FactorGraph
 
 Method = Literal["likelihood", "pseudolikelihood", "bp"] | LoopyBP
@@ -32,6 +32,11 @@ def check_method(method: Any) -> None:
         raise ModelError(
             f"method must be 'likelihood', 'pseudolikelihood', 'bp' or a LoopyBP, not {method!r}"
         )
+
+
+def checked_limits(memory_limit: float, seed: Seed = None) -> Query:
+    """The checks that inference makes of these settings, for use before there is a model."""
+    return Query.of(FactorGraph({}), memory_limit, seed=seed)
 
 
 @dataclass

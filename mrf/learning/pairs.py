@@ -37,7 +37,7 @@ def pair_counts(counts: Ints, rows: Rows, workers: Workers) -> Floats:
             return 0.0, (flags if (weights == 1).all() else flags * weights) @ flags.T
         variables, places = np.nonzero(states != FREE)
         cells = starts[variables] + states[variables, places], places
-        ones = sparse.csr_array((np.ones(len(places)), cells), (starts[-1], len(weights)))
+        ones: Any = sparse.csr_array((np.ones(len(places)), cells), (starts[-1], len(weights)))
         return 0.0, ((ones * weights) @ ones.T).toarray()
 
     return np.asarray(summed(term, range(0, len(rows.weights), step), workers, starts[-1] ** 2)[1])
@@ -62,7 +62,9 @@ class AllPairs:
         firsts = starts_of(counts)[:-1]
         others = sparse.eye_array(len(self._owners), format="csr")
         self._firsts = np.bincount(firsts, minlength=len(self._owners)).astype(float)
-        self._contrasts = others[ranges(firsts + 1, counts - 1)] - others[firsts.repeat(counts - 1)]
+        self._contrasts: Any = (
+            others[ranges(firsts + 1, counts - 1)] - others[firsts.repeat(counts - 1)]
+        )
         if np.log(counts).sum() < np.log(len(rows.weights)):
             rows = rows.distinct()
         blocks = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -59,8 +59,10 @@ def variables_of(data: Any, states: Any, weights: Any) -> Variables:
     """A variable for each column, with the states that occur unless `states` gives them."""
     if isinstance(states, Mapping):
         return Variables(states)
+    if isinstance(states, Iterator):
+        states = list(states)
     if _is_frame(data):
-        names = [n for n in data.columns if not (_names_column(weights) and n == weights)]
+        names = [name for name in data.columns if not _holds_weights(name, weights)]
         found = {n: _labels_of(_column(data, n)) if states is None else states for n in names}
         return Variables(found)
     values, missing = _numbers(data)
@@ -70,12 +72,27 @@ def variables_of(data: Any, states: Any, weights: Any) -> Variables:
     return Variables(np.minimum(largest + 1, MOST_STATES).astype(np.int32))
 
 
+def is_missing(value: Any) -> bool:
+    try:
+        return value is None or value is np.ma.masked or bool(value != value)
+    except TypeError:  # pandas.NA has no truth value
+        return True
+
+
 def _is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "iloc")
 
 
 def _names_column(weights: Any) -> bool:
-    return isinstance(weights, str)
+    return np.isscalar(weights)
+
+
+def _holds_weights(name: Hashable, weights: Any) -> bool:
+    """Whether a column was given as the weights, by its name or as a Series of that name."""
+    if _names_column(weights):
+        return bool(name == weights)
+    is_series = hasattr(weights, "iloc") and weights.ndim == 1
+    return bool(is_series and weights.name == name)
 
 
 def _column(frame: Any, name: Hashable) -> Any:
@@ -88,7 +105,7 @@ def _column(frame: Any, name: Hashable) -> Any:
 
 
 def _labels_of(column: Any) -> States:
-    if hasattr(column, "cat"):
+    if hasattr(column, "cat") and len(column.cat.categories):
         return list(column.cat.categories.tolist())
     labels = column.dropna().unique().tolist()
     if not labels:
@@ -121,10 +138,18 @@ def _encode_frame(variables: Variables, frame: Any, hidden: set[int]) -> Ints:
 
 def _numbers(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """A 2-D array of numbers, and where they are missing."""
+    if hasattr(data, "columns"):  # as an array, its columns would be matched by their order
+        raise ModelError(
+            f"the data is a {type(data).__module__}.{type(data).__name__}; give a pandas "
+            "DataFrame of state labels, or an array of state indices"
+        )
     try:
+        if isinstance(data, list | tuple) and any(map(np.ma.isMA, data)):
+            data = np.ma.array(data)
         values = np.asarray(data)
         if values.dtype == object:
-            values = values.astype(float)  # None becomes NaN
+            values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
+            values = values.astype(float)
     except (TypeError, ValueError):
         values = np.array("")
     if values.dtype.kind not in "biuf" or values.ndim != 2:
@@ -171,7 +196,9 @@ def _checked_weights(data: Any, given: Any, count: int) -> Floats:
         raise ModelError("the data has no rows")
     if given is None:
         return np.ones(count)
-    if _names_column(given) and _is_frame(data):
+    if _names_column(given):
+        if not _is_frame(data):
+            raise ModelError(f"weights={given!r} names a column, but the data is no DataFrame")
         given = _column(data, given)
     try:
         weights = np.ma.filled(np.ma.array(given, np.float64), np.nan).copy()

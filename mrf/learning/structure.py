@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import warnings
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from mrf.engine.factors import Flags, Floats, Ints, starts_of
-from mrf.engine.workers import Workers
+from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.errors import ModelError
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
-from mrf.learning.coordinates import contrasts, frequencies
+from mrf.inference.query import Seed
 from mrf.learning.estimation import fit
-from mrf.learning.normalisers import Method, check_method, is_narrow
-from mrf.learning.optimiser import Settings, check_number
-from mrf.learning.pairs import AllPairs, block_reduce, pair_counts
+from mrf.learning.normalisers import Method, check_method, checked_limits, is_narrow
+from mrf.learning.optimiser import check_number
+from mrf.learning.pairs import block_reduce, pair_counts
 from mrf.learning.rows import Rows, variables_of
-from mrf.learning.training import threads, train
+from mrf.learning.selection import Selection
+from mrf.learning.training import threads
 from mrf.model.factor_graph import FactorGraph, flatten_singles
 from mrf.model.variables import Variables
-
-_FALSE_EDGE_RATE = 0.01
-_MOST_ROUNDS = 5
 
 
 def chow_liu(
@@ -55,6 +50,7 @@ def chow_liu(
     [(0, 1), (1, 2)]
     """
     check_number("c2", c2)
+    checked_limits(memory_limit)
     variables, rows = _encoded(data, states, weights, 48, memory_limit)
     starts = starts_of(variables.cardinalities)
     with threads(n_jobs) as workers:
@@ -80,6 +76,7 @@ def sparse_graph(
     c1: float | None = None,
     c2: float = 0.0,
     method: Method | None = None,
+    seed: Seed = 0,
     memory_limit: float = DEFAULT_MEMORY_LIMIT,
     n_jobs: int | None = None,
 ) -> FactorGraph:
@@ -88,7 +85,7 @@ def sparse_graph(
     Parameters
     ----------
     data, states
-        As in `chow_liu`. The edges are chosen on the complete rows.
+        As in `chow_liu`. While the edges are chosen, missing values are drawn from the model.
     weights : (rows,) array or column name, optional
         Counts: their sum is the size of the sample, which decides how weak an edge can be found.
     c1 : float, optional
@@ -97,6 +94,8 @@ def sparse_graph(
     c2, method, memory_limit, n_jobs
         For the `fit` of the chosen graph, which has no L1 penalty. By default it is by the
         likelihood if that is cheap, and otherwise by the pseudo-likelihood.
+    seed : int or Generator, default 0
+        It matters only if values are missing.
 
     Examples
     --------
@@ -109,6 +108,7 @@ def sparse_graph(
     check_number("c2", c2)
     if c1 is not None:
         check_number("c1", c1)
+    rng = checked_limits(memory_limit, seed).generator()
     variables, rows = _encoded(data, states, weights, 200, memory_limit)
     if c1 is None and rows.total < min(2, len(rows.weights)):
         raise ModelError(
@@ -116,11 +116,11 @@ def sparse_graph(
             "give counts, or choose c1"
         )
     with threads(n_jobs) as workers:
-        linked = _Selection(variables.cardinalities, _complete(rows), workers).edges(c1)
+        linked = Selection(variables.cardinalities, rows, rng, workers).edges(c1)
     scopes = [[v] for v in range(len(variables))] + np.argwhere(linked).tolist()
     blank = _blank_model(variables, scopes)
     method = method or ("likelihood" if is_narrow(blank, memory_limit) else "pseudolikelihood")
-    return fit(blank, rows, method, c2=c2, memory_limit=memory_limit, n_jobs=n_jobs)
+    return fit(blank, rows, method, c2=c2, seed=rng, memory_limit=memory_limit, n_jobs=n_jobs)
 
 
 def _blank_model(variables: Variables, scopes: list[list[int]]) -> FactorGraph:
@@ -161,69 +161,3 @@ def _log_shares(counts: Floats) -> Floats:
     counts = np.where(counts.any(axis=-1, keepdims=True), counts, 1)
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(counts / counts.sum(axis=-1, keepdims=True)))
-
-
-def _complete(rows: Rows) -> Rows:
-    if rows.is_complete:
-        return rows
-    complete = rows.take(rows.states.min(axis=0) >= 0)
-    kept, count = len(complete.weights), len(rows.weights)
-    if not kept:
-        raise ModelError("a sparse graph is chosen on the complete rows, and there are none")
-    message = f"the edges are chosen on the {kept:,} complete rows of {count:,}"
-    warnings.warn(message, stacklevel=3)
-    return complete
-
-
-class _Selection:
-    """The capped L1 penalty (Zhang 2010), as rounds of L1 from which strong edges are exempt.
-
-    Plain L1 shrinks true edges, and false ones between their ends then make up for it. The weights
-    are on contrasts of states that have mean 0 and variance 1, so all have about the same noise.
-    """
-
-    def __init__(self, counts: Ints, rows: Rows, workers: Workers) -> None:
-        self._loss, self._workers = AllPairs(counts, rows, workers), workers
-        self._total, self._owners = rows.total, np.repeat(np.arange(len(counts)), counts - 1)
-        self._count = len(counts)
-        distributions = frequencies(counts, rows)
-        self._contrasts = contrasts(distributions)
-        self._unaries = np.log(np.concatenate(distributions))
-
-    def edges(self, c1: float | None) -> Flags:
-        """The flags of the pairs (i, j), with i < j, that keep a weight."""
-        size = len(self._owners)
-        above, along = np.nonzero(self._owners[:, None] < self._owners)
-        pairs = self._owners[above] * self._count + self._owners[along]
-        if c1 is None:
-            quantile = -NormalDist().inv_cdf(_FALSE_EDGE_RATE / (2 * len(pairs) + 1))
-            c1 = 2 * quantile * self._total**0.5  # each weight is in two variables' terms
-        penalty, matrix = c1 / self._total, np.zeros((size, size))
-        cells, is_strong = above * size + along, np.zeros(len(pairs), bool)
-        for _ in range(_MOST_ROUNDS):
-            exempt = np.concatenate([np.arange(size) * (size + 1), cells[is_strong]])
-            self._minimise(matrix, exempt, cells[~is_strong], penalty)
-            was_strong = is_strong
-            is_strong = np.isin(pairs, pairs[abs(matrix.take(cells)) > penalty / 2])
-            if np.array_equal(is_strong, was_strong):
-                break
-        linked = np.zeros((self._count, self._count), bool)
-        linked.flat[pairs[matrix.take(cells) != 0]] = True
-        return linked
-
-    def _minimise(self, matrix: Floats, exempt: Any, penalised: Any, penalty: float) -> None:
-        """Update `matrix`, whose diagonal has the unary weights."""
-        cells, basis = np.concatenate([exempt, penalised]), self._contrasts
-
-        def objective(weights: Floats) -> tuple[float, Floats]:
-            matrix.put(cells, weights)
-            tables = basis @ (basis @ np.triu(matrix, 1)).T
-            np.fill_diagonal(tables, self._unaries + basis @ matrix.diagonal())
-            loss, slopes = self._loss(tables)
-            gradient = basis.T @ (basis.T @ slopes).T
-            np.fill_diagonal(gradient, basis.T @ slopes.diagonal())
-            return loss / self._total, gradient.take(cells) / self._total
-
-        epsilon = max(penalty / 500, 1e-6)  # enough to tell which gradients exceed the penalty
-        settings = Settings(penalty, 0, len(exempt), 5000, epsilon=epsilon, period=5, delta=1e-7)
-        matrix.put(cells, train(objective, matrix.take(cells), settings, self._workers).weights)

@@ -206,6 +206,22 @@ def test_a_frame_is_matched_by_names_and_labels(weather):
     assert np.array_equal(joint(fit(weather, frame, weights="n", c2=0.1)), joint(expected))
 
 
+def test_every_way_to_write_a_missing_value(weather):
+    masked = np.ma.array([[0, 0], [0, 1], [1, 2]], mask=[[0, 1], [0, 0], [0, 0]])
+    expected = joint(fit(weather, masked.astype(float).filled(np.nan), c2=0.1))
+    tables = [[[0, gap], [0, 1], [1, 2]] for gap in (None, pd.NA)]
+    for data in masked, list(masked), *tables:
+        assert np.array_equal(joint(fit(weather, data, c2=0.1)), expected)
+
+
+def test_a_frame_of_another_library_is_not_matched_by_position(weather):
+    class Frame(list):
+        columns = ("road", "rain")
+
+    with pytest.raises(mrf.ModelError, match="give a pandas DataFrame"):
+        fit(weather, Frame([[0, 1]]))
+
+
 def test_a_field_stays_a_field_and_the_given_one_is_unchanged():
     field = mrf.MarkovRandomField(nx.cycle_graph(4))
     fitted = fit(field, [[0, 0, 1, 1], [1, 0, 1, 0]], c2=1)
@@ -229,6 +245,8 @@ def test_a_field_stays_a_field_and_the_given_one_is_unchanged():
         ([[0, 0], [0, 1]], {"weights": [1, -1]}, "row 1: the weight"),
         ([[0, 0]], {"weights": [1, 1]}, "a weight for each"),
         ([[0, 0]], {"weights": [0]}, "every row"),
+        ([[0, 0]], {"weights": "n"}, "names a column"),
+        ([[0, None]], {"seed": -1}, "seed"),
         ([[0, 0]], {"c2": -1}, "c2"),
         ([[0, 0]], {"method": "exact"}, "pseudolikelihood"),
         ([[0, 0]], {"hidden": ["snow"]}, "unknown variable"),

@@ -228,3 +228,24 @@ def test_bad_use():
     crf.edge_weights_ = np.zeros((1, 3, 3))
     with pytest.raises(mrf.ModelError, match="edge_weights_"):
         crf.predict([x])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("unit", "mean"), [(1e-6, 0), (1e6, 0), (1, 2000)])
+def test_the_units_and_means_of_features_do_not_hide_the_optimum(unit, mean, form):
+    rng = np.random.default_rng(0)
+    labels = (rng.random(600) < 0.2).cumsum() % 3
+    on_nodes = np.eye(3)[labels] + rng.normal(size=(600, 3))
+    on_edges = (np.diff(labels) == 0)[:, None] + rng.normal(size=(599, 1))
+
+    def fitted(unit, mean):
+        nodes, edges = (
+            np.column_stack([f[:, 0] * unit + mean, f[:, 1:], np.ones(len(f))])
+            for f in (on_nodes, on_edges)
+        )
+        twice = np.column_stack([nodes, nodes[:, 1]])  # and a column that adds nothing
+        return GraphCRF(c2=0).fit([(form(twice), mrf.grid_edges([600]), edges)], [labels])
+
+    crf = fitted(unit, mean)
+    assert crf.objective_ == pytest.approx(fitted(1, 0).objective_, rel=1e-5)
+    assert crf.n_iter_ < 100

@@ -119,16 +119,42 @@ def test_missing_values_and_a_penalty():
     truth = model_on(nx.path_graph(5), 2)
     data = mrf.sample(truth, 40_000, seed=0)
     data = np.ma.array(data, mask=np.random.default_rng(0).random(data.shape) < 0.2)
-    with pytest.warns(UserWarning, match="complete rows"):
-        fits = [chow_liu(data), sparse_graph(data)]
-    for fitted in fits:
+    for fitted in chow_liu(data), sparse_graph(data):
         assert edges_of(fitted) == edges_of(truth)
         assert largest_error(fitted, truth) < 0.015
     assert mrf.infer(chow_liu([[0, 0], [1, 1]], c2=1)).marginal(0, 1).min() > 0.1
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_graph_is_found_though_no_row_is_complete(seed):
+    truth, rng = model_on(nx.gnm_random_graph(10, 14, seed), seed, 3), np.random.default_rng(seed)
+    data = mrf.sample(truth, 8000, seed=seed).astype(float)
+    np.put_along_axis(data, rng.random(data.shape).argsort()[:, :2], np.nan, axis=1)
+    assert edges_of(sparse_graph(data, method="pseudolikelihood")) == edges_of(truth)
+
+
+@pytest.mark.parametrize("size", [1e4, 1e10])
+def test_the_draws_for_a_row_with_a_large_count_bring_no_false_edges(size):
+    truth = model_on(nx.path_graph(4), 0, 2)
+    states = np.array(list(itertools.product(range(2), repeat=4)))
+    counts = size * mrf.infer(truth).marginal(0, 1, 2, 3).ravel()
+    data = np.ma.array(np.tile(states, (4, 1)), mask=np.eye(4).repeat(16, axis=0))
+    assert edges_of(sparse_graph(data, weights=np.tile(counts, 4))) == edges_of(truth)
+
+
+def test_the_column_of_weights_is_no_variable():
+    frame = pd.DataFrame([[0, 0, 5], [1, 1, 15]])
+    for weights in 2, frame[2]:
+        marginals = mrf.infer(chow_liu(frame, iter([0, 1]), weights=weights)).marginals
+        np.testing.assert_allclose(marginals, [[0.25, 0.75]] * 2)
+
+
 @pytest.mark.parametrize("learn", [chow_liu, sparse_graph])
 def test_refusals(learn):
+    with pytest.raises(mrf.ModelError, match="memory_limit"):
+        learn([[0, 1]], memory_limit="4G")
+    with pytest.raises(mrf.ModelError, match="'a' has no value"):
+        learn(pd.DataFrame({"a": pd.Categorical([None])}))
     with pytest.raises(mrf.IntractableError, match="'id' has 50,000"):
         learn(pd.DataFrame({"a": 0, "id": range(50_000)}))
     with pytest.raises(mrf.ModelError, match="row 1"):
