@@ -9,7 +9,7 @@ NAME = "<b>$x$\x1b"
 
 def things():
     model = model_of({NAME: ["<i>", "是"]}, ([NAME], [1, 3]))
-    return [model, model.factors[0]]
+    return [model, model.factors[0], mrf.infer(model), mrf.most_probable(model)]
 
 
 @pytest.mark.parametrize("thing", things(), ids=lambda thing: type(thing).__name__)
