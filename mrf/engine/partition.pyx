@@ -23,6 +23,7 @@ from mrf.engine.factors import Factors, starts_of
 cdef enum:
     NONE = -1
     MOST_CANDIDATES = 16  # a table tries only the newest mini-buckets, so a hub takes linear time
+    TABLE_BYTES = 64  # besides its entries and its scope
     WIDEST = 64  # free variables have two or more states, and no table has 2^64 entries
 
 cdef double LARGEST = 2.0**60
@@ -63,11 +64,11 @@ cdef class Partition:
     cdef Input* queue  # of the bucket in hand
     cdef Part* parts  # likewise
     cdef int64_t* waiting  # the first input of each bucket
-    cdef int64_t input_count, factor_count
+    cdef int64_t input_count, factor_count, room
     cdef double largest, entries, largest_table
     cdef array.array pool, roots, part_counts, input_counts, input_tables
     cdef array.array arities, positions, sizes  # of the new tables
-    cdef list arrays
+    cdef list arrays, scratch
 
     def __init__(self, factors, fixed, order, largest):
         self.factors, self.order, self.largest = factors, order, min(largest, LARGEST)
@@ -75,26 +76,21 @@ cdef class Partition:
         self.pool, self.roots, self.part_counts = [array.array("i") for _ in range(3)]
         self.input_counts, self.input_tables = array.array("i"), array.array("i")
         self.arities, self.positions = array.array("i"), array.array("i")
-        # A factor, or the message that it is part of, waits in at most one bucket at a time.
-        most_waiting = self.factor_count + 1
         most_inputs = self.factor_count + len(factors.scope_variables) + len(order)
         self.arrays = [
             factors.cardinalities[order],
             np.full(len(order), NONE, np.int64),
             np.empty(most_inputs * sizeof(Input), np.uint8),
-            np.empty(most_waiting * sizeof(Input), np.uint8),
-            np.empty(most_waiting * sizeof(Part), np.uint8),
         ]
         self.states, self.waiting = ints(self.arrays[0]), longs(self.arrays[1])
         self.inputs = <Input*>address(self.arrays[2], 1)
-        self.queue = <Input*>address(self.arrays[3], 1)
-        self.parts = <Part*>address(self.arrays[4], 1)
         send_factors(self, fixed)
         cdef int32_t bucket
         for bucket in range(len(order)):
+            make_room(self, bucket)
             eliminate(self, bucket, split(self, bucket))
             PyErr_CheckSignals()
-        self.arrays = self.pool = None
+        self.arrays = self.scratch = self.pool = None
 
     @property
     def is_exact(self):
@@ -109,7 +105,8 @@ cdef class Partition:
     def memory(self):
         """The bytes of the tables and their marginals, and of room to work on one mini-bucket."""
         entries = self.entries + len(self.factors.values)
-        return 8 * (2 * entries + self.most_input_entries + self.largest_table)
+        layout = TABLE_BYTES * (self.factor_count + len(self.sizes)) + 12 * len(self.positions)
+        return 8 * (2 * entries + self.most_input_entries + self.largest_table) + layout
 
     def tables(self):
         """The model's factors and then the new tables, which hold zeros."""
@@ -156,6 +153,18 @@ cdef int send(Partition p, int32_t table, double size, int32_t* scope, int32_t w
     p.waiting[scope[0]] = p.input_count
     p.input_count += 1
     return array.extend_buffer(p.pool, <char*>scope, width)
+
+
+cdef int make_room(Partition p, int32_t bucket) except -1:
+    """Each table of a bucket may need a mini-bucket of its own."""
+    cdef int64_t index = p.waiting[bucket], needed = 1
+    while index != NONE:
+        index, needed = p.inputs[index].next, needed + 1
+    if needed > p.room:
+        p.room = 2 * needed
+        p.scratch = [np.empty(p.room * size, np.uint8) for size in (sizeof(Input), sizeof(Part))]
+        p.queue, p.parts = <Input*>address(p.scratch[0], 1), <Part*>address(p.scratch[1], 1)
+    return 0
 
 
 cdef int64_t split(Partition p, int32_t bucket) noexcept:

@@ -20,7 +20,7 @@ from mrf.inference.map_search import best_within
 from mrf.inference.mean_field import MeanField
 from mrf.inference.memory import shortage
 from mrf.inference.mini_bucket import least_seconds
-from mrf.inference.preparation import Prepared, prepare
+from mrf.inference.preparation import Prepared, can_plan, prepare, seconds_for_exact, unplanned
 from mrf.inference.query import Query
 from mrf.inference.results import Draws, Posterior, Solution
 
@@ -42,7 +42,7 @@ class Auto:
 
     def log_partition(self, query: Query) -> float | Posterior:
         try:
-            prepared = prepare(query)
+            prepared = _prepare_in_time(query)
             if _fits(prepared, marginals=False):
                 return _Ready(prepared).log_partition(query)
             return _approximate(query, prepared)
@@ -50,11 +50,11 @@ class Auto:
             return -math.inf
 
     def infer(self, query: Query) -> Posterior:
-        prepared = prepare(query)
+        prepared = _prepare_in_time(query)
         return _Ready(prepared).infer(query) if _fits(prepared) else _approximate(query, prepared)
 
     def most_probable(self, query: Query) -> Solution:
-        return best_within(query, None if query.deadline == math.inf else query.time_left)
+        return best_within(query)
 
     def top_k(self, query: Query, k: int) -> list[Solution]:
         return Exact().top_k(query, k)
@@ -63,7 +63,7 @@ class Auto:
         return Exact().marginal_map(query, scope)
 
     def sample(self, query: Query, count: int, rng: np.random.Generator) -> Ints | Draws:
-        prepared = prepare(query)
+        prepared = _prepare_in_time(query)
         if _fits(prepared):
             return _Ready(prepared).sample(query, count, rng)
         seconds = query.seconds_to_plan(_DEFAULT_SECONDS)
@@ -84,13 +84,17 @@ class _Ready(Exact):
         return self.prepared
 
 
+def _prepare_in_time(query: Query) -> Prepared:
+    return prepare(query) if can_plan(query) else Prepared(unplanned(query), query.fixed)
+
+
 def _fits(prepared: Prepared, marginals: bool = True) -> bool:
     tree = prepared.tree
     seconds = tree.work * _EXACT_SECONDS_PER_ENTRY / (1 if marginals else 3)
     return (
         tree.ordering.order is not None
         and not shortage(tree.memory(marginals, marginals), tree.query.memory_limit)
-        and seconds <= max(0.05, tree.query.time_left)
+        and seconds <= seconds_for_exact(tree.query)
     )
 
 

@@ -23,6 +23,7 @@ from mrf.inference.results import Convergence
 
 Step = Callable[[], float]
 _SETTLED = 0.1  # the largest residual at which messages count as near a fixed point
+_WIRING_NUMBERS = 3  # for each variable of each factor
 _ROUNDING = 1e-14
 _SWEEP_BATCH = 2048  # factors or variables between two looks for Ctrl-C
 
@@ -54,6 +55,7 @@ class Beliefs:
         self._maximise, self._shares = maximise, shares
         factors, state_count = query.factors, query.factors.cardinalities.sum(dtype=np.int64)
         numbers = 3 * (self._wiring.message_size + state_count) + len(factors.values)
+        numbers += _WIRING_NUMBERS * len(factors.scope_variables)
         require_memory(8 * float(numbers), query.memory_limit, "belief propagation")
         self._constant, self._unary = self._wiring.adjacency.unary_logs(factors, query.fixed)
         self._messages, self._logs = np.zeros(self._wiring.message_size), np.empty(state_count)

@@ -123,7 +123,8 @@ class Chains:
 
     def __init__(self, query: Query, count: int, rng: np.random.Generator, guess: Floats) -> None:
         self._query, self._starts = query, starts_of(query.factors.cardinalities)
-        require_memory(64 * count * float(self._starts[-1]), query.memory_limit, "Gibbs sampling")
+        needed = 96 * count * float(self._starts[-1]) + 80 * len(query.factors.scope_variables)
+        require_memory(needed, query.memory_limit, "Gibbs sampling")
         wiring, free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
         # Variables in a row are often neighbours. Apart, one draw need not wait for the last.
         stretch, offset = np.divmod(np.arange(len(free)), _STRETCH)

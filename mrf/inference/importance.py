@@ -150,11 +150,11 @@ def _draw(
 ) -> _Population | None:
     """Sequential Monte Carlo. None if every particle meets a zero."""
     rng, bucket = np.random.Generator(np.random.SFC64(seed)), int(query.free.sum())
-    particles, ancestors = np.tile(query.fixed, (size, 1)), np.arange(size)
+    family = _Family(query, relaxation, size)
     uniforms, log_z = rng.random((bucket, size)), relaxation.latest_bound
     while True:
         logs = np.zeros(size)
-        bucket = relaxation.buckets.extend(bucket, particles, logs, uniforms)
+        bucket = relaxation.buckets.extend(bucket, family.particles, logs, uniforms)
         if logs.max() == -math.inf:
             return None
         weights = np.exp(logs - logs.max())
@@ -164,15 +164,40 @@ def _draw(
             break
         if not has_time():
             raise TimeoutError
-        chosen = _resample(weights, size, rng)
-        particles, ancestors = particles[chosen], ancestors[chosen]
-    particles, ancestors, weights = (part[weights > 0] for part in (particles, ancestors, weights))
+        family.select(bucket, _resample(weights, size, rng))
+    ancestors = family.trace_back()
+    particles, ancestors, weights = (a[weights > 0] for a in (family.particles, ancestors, weights))
     starts = starts_of(query.factors.cardinalities)
     marginals = np.bincount(
         (particles + starts[:-1]).ravel(), np.repeat(weights, len(query.fixed)), starts[-1]
     )
     concentration = float(np.square(np.bincount(ancestors, weights)).sum())
     return _Population(float(log_z), particles, weights, marginals.astype(float), concentration)
+
+
+class _Family:
+    """Particles that pass on only the states that later draws read, so that time stays linear."""
+
+    def __init__(self, query: Query, relaxation: Relaxation, size: int) -> None:
+        self.particles, self._relaxation = np.tile(query.fixed, (size, 1)), relaxation
+        self._bucket, self._live = len(relaxation.order), relaxation.order[:0]
+        self._generations: list[tuple[Ints, Ints, Longs]] = []
+
+    def select(self, bucket: int, parents: Longs) -> None:
+        """Replace the particles, which are drawn as far as `bucket`, by offspring of `parents`."""
+        drawn = self._relaxation.order[bucket : self._bucket]
+        self._generations.append((drawn, self.particles[:, drawn], parents))
+        live = np.concatenate([self._live, drawn])
+        self._bucket, self._live = bucket, live[self._relaxation.first_buckets[live] < bucket]
+        self.particles[:, self._live] = self.particles[:, self._live][parents]
+
+    def trace_back(self) -> Longs:
+        """Give each particle all the states of its line, and return its first ancestor."""
+        line = np.arange(len(self.particles))
+        for drawn, states, parents in reversed(self._generations):
+            line = parents[line]
+            self.particles[:, drawn] = states[line]
+        return line
 
 
 def _resample(weights: Floats, count: int, rng: np.random.Generator) -> Longs:

@@ -17,6 +17,7 @@ from mrf.errors import ModelError
 from mrf.inference.approximation import Approximation, Iterative, joint_by_conditioning, polished
 from mrf.inference.beliefs import Beliefs, Layout
 from mrf.inference.joints import FactorMarginals
+from mrf.inference.memory import require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
 from mrf.inference.softening import softened
@@ -114,8 +115,8 @@ class TreeReweighted(LoopyBP):
         if layout.is_forest:
             return Beliefs(query, layout, maximise)
         counts, forests = _forest_cover(query)
-        scaled = query._replace(factors=_divided(softened(query.factors), counts, forests))
-        return Beliefs(scaled, layout, maximise, counts / forests)
+        factors = _divided(softened(query.factors), counts, forests, query.memory_limit)
+        return Beliefs(query._replace(factors=factors), layout, maximise, counts / forests)
 
 
 class BeliefGraph:
@@ -203,7 +204,7 @@ def _forest_cover(query: Query) -> tuple[Longs, int]:
     return np.where(is_link, counts, forests), forests
 
 
-def _divided(factors: Factors, counts: Longs, forests: int) -> Factors:
+def _divided(factors: Factors, counts: Longs, forests: int, memory_limit: float) -> Factors:
     """Each factor's log table over counts / forests. Equal counts keep a table shared."""
     keys, table_ids = np.unique(
         factors.table_ids * np.int64(forests) + counts - 1, return_inverse=True
@@ -211,6 +212,7 @@ def _divided(factors: Factors, counts: Longs, forests: int) -> Factors:
     tables, scales = keys // forests, forests / (keys % forests + 1)
     sizes, kinds = np.diff(factors.table_starts)[tables], factors.table_kinds[tables]
     starts = starts_of(sizes)
+    require_memory(32 * float(starts[-1]), memory_limit, "reweighting the tables")
     entries = np.arange(starts[-1]) + np.repeat(factors.table_starts[tables] - starts[:-1], sizes)
     scales = np.repeat(scales, sizes)
     scales[starts[:-1][kinds > TableKind.POTTS] + 1] = 1  # a cap is a distance

@@ -6,14 +6,12 @@ assignments that it suggests, and exact search in what that bound leaves open.
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
 
 import numpy as np
 
 from mrf.engine.dual import Dual
 from mrf.engine.factors import Factors
-from mrf.engine.ordering import Ordering
 from mrf.engine.workers import worker_count
 from mrf.errors import IntractableError, ModelError
 from mrf.inference.dual_ascent import DualAscent, start_dual
@@ -23,6 +21,7 @@ from mrf.inference.hard_core import close_gap, is_affordable
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.local_search import Climb
+from mrf.inference.preparation import can_plan, seconds_for_exact, unplanned
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 from mrf.inference.support import MOST_STEPS, Support
@@ -34,13 +33,11 @@ _MOST_SWEEPS, _EXPANSION_PASSES = 5000, 2
 
 _CHEAP_WORK, _CHEAP_SWEEPS = 1e6, 30  # a tree is cheap up to this work, or that of these sweeps
 _FEWEST_TO_CUT, _FEWEST_TO_EXPAND = 64, 1000  # variables
-_PLANNING_SECONDS_PER_LINK = 2e-7
-_INSTANT = 0.1  # seconds that an exact answer may take, whatever the time limit
 
 
 def proven_best(query: Query) -> Solution:
     """The most probable assignment, or an `IntractableError` when the default budget is spent."""
-    best = _search(_untimed(query), last_local_steps=0)
+    best = _search(query._replace(deadline=np.inf), last_local_steps=0)
     if not best.optimal:
         raise IntractableError(
             "no junction tree fits in memory_limit, and the search ended its default budget with "
@@ -50,15 +47,13 @@ def proven_best(query: Query) -> Solution:
     return best
 
 
-def best_within(query: Query, time_limit: float | None) -> Solution:
-    """The best assignment found in `time_limit` seconds, with the lowest bound found.
+def best_within(query: Query) -> Solution:
+    """The best assignment found by the deadline, with the lowest bound found.
 
-    It returns as soon as it has a proof. Without a time limit its budget is counted in steps, so
+    It returns as soon as it has a proof. Without a deadline its budget is counted in steps, so
     that the result repeats.
     """
-    if time_limit is None:
-        return _search(_untimed(query), _LAST_LOCAL_STEPS)
-    return _search(query._replace(deadline=time.monotonic() + time_limit), np.inf)
+    return _search(query, _LAST_LOCAL_STEPS if query.deadline == np.inf else np.inf)
 
 
 def _search(query: Query, last_local_steps: float) -> Solution:
@@ -66,8 +61,8 @@ def _search(query: Query, last_local_steps: float) -> Solution:
         cuts_first = _may_be_wide(query)
         if cuts_first and (solution := cut_if_possible(query, best.is_open)):
             return solution
-        seconds = max(query.time_left, _INSTANT)
-        tree = _quick_tree(query, seconds)
+        seconds = seconds_for_exact(query)
+        tree = JunctionTree.search(query, runs=0) if can_plan(query) else unplanned(query)
         if _is_cheap(tree) and (seconds == np.inf or is_affordable(tree, seconds)):
             with suppress(IntractableError):
                 return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
@@ -124,21 +119,10 @@ def _climb_on(best: Incumbent, climb: Climb, steps: float) -> None:
         climb.advance()
 
 
-def _untimed(query: Query) -> Query:
-    return query if query.deadline == np.inf else query._replace(deadline=np.inf)
-
-
 def _may_be_wide(query: Query) -> bool:
     """Whether a model is more than tiny, and has more links than a forest. It reads no array."""
     factors, count = query.factors, len(query.fixed)
     return count >= _FEWEST_TO_CUT and len(factors.scope_variables) - factors.factor_count >= count
-
-
-def _quick_tree(query: Query, seconds: float) -> JunctionTree:
-    """The tree that a quick look finds; one without an order if there is no time to look."""
-    if _PLANNING_SECONDS_PER_LINK * len(query.factors.scope_variables) > seconds:
-        return JunctionTree(query, Ordering(None))
-    return JunctionTree.search(query, runs=0)
 
 
 def _is_cheap(tree: JunctionTree) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Ints
+from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.mini_buckets import MiniBuckets
 from mrf.engine.ordering import find_order
 from mrf.engine.partition import Partition
@@ -94,6 +95,7 @@ class Relaxation:
 
     def __init__(self, query: Query, partition: Partition, iterations: int) -> None:
         self.is_exact, self.bound, step = partition.is_exact, math.inf, 1.0
+        self.order, self._factors = partition.order, query.factors
         self.buckets = MiniBuckets(partition, query.fixed, worker_count(query.n_jobs))
         with Workers(query.n_jobs) as workers:
             for done in steps(iterations, query.deadline, "mini-buckets"):
@@ -104,6 +106,18 @@ class Relaxation:
                 self.bound, self.iterations = min(self.bound, self.latest_bound), done + 1
                 self.marginals = self.buckets.backward(workers)
         mark_observed(query, self.marginals)
+
+    @cached_property
+    def first_buckets(self) -> Longs:
+        """For each variable, the earliest bucket that has a table on it."""
+        factors, count = self._factors, len(self.order)
+        buckets = np.full(len(factors.cardinalities), count)
+        buckets[self.order] = np.arange(count)
+        owners = np.repeat(np.arange(factors.factor_count), np.diff(factors.scope_starts))
+        of_factors = np.full(factors.factor_count, count)
+        np.minimum.at(of_factors, owners, buckets[factors.scope_variables])
+        np.minimum.at(buckets, factors.scope_variables, of_factors[owners])
+        return buckets
 
 
 @dataclass

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mrf.engine.factors import Flags, Ints
+from mrf.engine.ordering import Ordering
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.query import Query
 from mrf.inference.restriction import Restriction, Unrestricted
 from mrf.inference.support import possible_states
 
 _LEAST_WORK_TO_PRUNE = 3e5
+_PLANNING_SECONDS_PER_LINK = 2e-7
+_INSTANT = 0.1  # seconds that an exact answer may take, whatever the time limit
 
 
 class Prepared(NamedTuple):
@@ -37,3 +40,18 @@ def prepare(query: Query, late: Flags | None = None) -> Prepared:
             back = Restriction(query, alive)
             return Prepared(JunctionTree.search(back.query, late), back.query.fixed, back)
     return Prepared(JunctionTree.search(query, late), query.fixed)
+
+
+def seconds_for_exact(query: Query) -> float:
+    return max(query.time_left, _INSTANT)
+
+
+def can_plan(query: Query) -> bool:
+    """Whether there is time to look for a tree."""
+    links = len(query.factors.scope_variables)
+    return _PLANNING_SECONDS_PER_LINK * links <= seconds_for_exact(query)
+
+
+def unplanned(query: Query) -> JunctionTree:
+    """A tree without an order, which fits no limit."""
+    return JunctionTree(query, Ordering(None))

@@ -15,7 +15,7 @@ def softened(factors: Factors) -> Factors:
     Messages add and subtract these, and would lose the digits of all other logs on the way.
     """
     values, starts, kinds = factors.values, factors.table_starts, factors.table_kinds
-    if not ((np.abs(values) > _HUGE) & np.isfinite(values)).any():
+    if max(values.max(initial=0), -values.min(initial=0, where=values > -np.inf)) <= _HUGE:
         return factors
     sizes = np.diff(starts)
     peaks = np.repeat(np.maximum.reduceat(values, starts[:-1]), sizes)

@@ -1,6 +1,7 @@
 """Bounds on log Z, and the method "auto"."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -135,3 +136,25 @@ def test_auto_writes_out_no_huge_structured_table(monkeypatch):
     monkeypatch.delattr(mrf.ImportanceSampling, "infer_prepared")
     model = mrf.grid_model(np.random.default_rng(0).normal(size=(5, 5, 3000)), mrf.Potts(1.0))
     assert mrf.infer(model, method="auto").method == "bp"
+
+
+@pytest.mark.parametrize("method", ["bp", "trw", "mini_bucket", "gibbs"])
+def test_memory_stays_near_the_least_limit_that_is_accepted(method):
+    model = spin_glass(100)
+    for limit in 2.0 ** np.arange(20, 26, 0.25):
+        tracemalloc.start()
+        try:
+            mrf.infer(model, method=method, memory_limit=limit, time_limit=0.01)
+        except mrf.IntractableError:
+            continue
+        else:
+            assert tracemalloc.get_traced_memory()[1] < 1.5 * limit
+            return
+        finally:
+            tracemalloc.stop()
+    pytest.fail("no limit was enough")
+
+
+def test_auto_plans_no_tree_when_there_is_no_time(monkeypatch):
+    monkeypatch.delattr("mrf.inference.junction_tree.JunctionTree.search")
+    assert mrf.infer(spin_glass(400), method="auto", time_limit=0.01).method == "bp"

@@ -214,7 +214,7 @@ def test_the_default_raises_when_its_budget_is_spent_and_auto_gives_bounds():
     with pytest.raises(mrf.IntractableError, match=r"between .* and .*method='auto'"):
         mrf.most_probable(model)
     for time_limit in (1e-9, 0.2):
-        found = best_within(Query.of(model), time_limit)
+        found = best_within(Query.of(model, time_limit=time_limit))
         assert not found.optimal
         assert found.log_score == model.log_score(found.states) < found.upper_bound < np.inf
 

@@ -169,3 +169,11 @@ def test_a_sampler_that_only_time_stops_keeps_to_its_memory(method):
 def test_importance_sampling_refuses_a_large_model():
     with pytest.raises(mrf.IntractableError, match='50000.*"bp"'):
         mrf.infer(mrf.FactorGraph(np.full(50_001, 2)), method="importance")
+
+
+def test_particles_stay_whole_through_many_resamplings():
+    model, method = constrained_grid(12, 3), mrf.ImportanceSampling(particles=512, largest_table=9)
+    with pytest.warns(mrf.ConvergenceWarning):
+        rows = mrf.sample(model, 200, {7: 1}, method=method, seed=0)
+    assert (rows[:, 7] == 1).all()
+    assert (model.log_score(rows) > -np.inf).all()
