@@ -10,6 +10,7 @@ import numpy as np
 
 from mrf.engine import chains
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
+from mrf.engine.interruption import map_until_interrupted
 from mrf.engine.ranking import Ranking
 from mrf.engine.workers import Workers
 
@@ -44,7 +45,8 @@ def map_sequences(
         return [function(0, len(starts) - 1)]
     with Workers(n_jobs) as workers:
         parts = max(min(tasks, workers.count), tasks // 200)  # short enough for Ctrl-C
-        return workers.map(lambda run: function(*run), split_sequences(starts, parts))
+        runs = split_sequences(starts, parts)
+        return map_until_interrupted(workers, lambda run: function(*run), runs)
 
 
 class Scores(NamedTuple):

@@ -19,6 +19,8 @@ from mrf.engine.semiring cimport (
     vector_times_matrix, zero,
 )
 
+from mrf.engine.interruption import end_if_abandoned
+
 cdef enum:
     IDLE = -1  # in the schedule: this stream, and those after it, have no token
     BLOCK_TOKENS = 512
@@ -237,6 +239,7 @@ cdef inline int spend(Lattice lattice, int64_t work) except -1 nogil:
 
 
 cdef int check_signals() except -1 with gil:
+    end_if_abandoned()
     return PyErr_CheckSignals()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from mrf.engine.chain_scores import split_sequences, token_work
 from mrf.engine.corpus import Corpus, Features, Targets
 from mrf.engine.factors import Floats
+from mrf.engine.interruption import map_until_interrupted
 from mrf.engine.shard import Shard, fill_table, new_table
 from mrf.engine.workers import Workers
 
@@ -52,7 +53,9 @@ class Likelihood:
         return sum(shard.loss for shard in self._shards), self._shards[0].gradient
 
     def _advance(self, shards: list[Shard], weights: Floats, begins: bool) -> list[Shard]:
-        done = self._workers.map(lambda s: s.advance(weights, self._round_tokens, begins), shards)
+        done = map_until_interrupted(
+            self._workers, lambda shard: shard.advance(weights, self._round_tokens, begins), shards
+        )
         return [shard for shard, is_done in zip(shards, done, strict=True) if not is_done]
 
     def _add_gradients(self, at: int) -> None:

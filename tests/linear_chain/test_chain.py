@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import mrf
+from mrf.engine import chains
+from mrf.engine.chain_scores import map_sequences
 from mrf.linear_chain import Chain, ChainBatch
 
 NO = -np.inf
@@ -232,3 +235,18 @@ def test_bad_arguments_of_a_batch():
         batch[:1]
     with pytest.raises(mrf.ModelError, match="transitions must be log scores, not None"):
         ChainBatch(np.zeros((2, 2)), None, [2])
+
+
+def test_an_interruption_ends_a_long_sequence_on_a_helper_thread():
+    scores = ChainBatch(np.zeros((20_000, 300)), np.zeros((300, 300)), [20_000])._scores
+    both_began, finished = threading.Barrier(2), []
+
+    def task(first, last):
+        both_began.wait()
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        finished.append(chains.log_messages(scores, 0, 1, np.empty((20_000, 300))))
+
+    with pytest.raises(KeyboardInterrupt):
+        map_sequences(task, np.array([0, 20_000, 40_000]), 300, n_jobs=2)
+    assert not finished
