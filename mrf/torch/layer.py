@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,16 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from mrf.engine.factors import Floats
 from mrf.errors import ModelError, ZeroProbabilityError
 from mrf.learning.optimiser import check_integer
 from mrf.linear_chain.chain import ChainBatch
-from mrf.linear_chain.constraints import Constraints, constraint_scores
+from mrf.linear_chain.constraints import Constraints
 from mrf.model.potentials import LARGEST_LOG
 from mrf.torch.batches import BatchFunction, packed_scores
 from mrf.torch.bridge import are_scores, gradient_of, require_real, to_array, uncompiled, values_of
 from mrf.torch.covariance import score_arrays
 from mrf.torch.padding import Padding
+from mrf.torch.rules import Labels, check_obeyed, rules_of
 from mrf.torch.targets import LogPartition, PathLikelihood, SetLikelihood
 
 UNKNOWN = -100  # the tag that PyTorch's losses ignore
@@ -43,8 +42,9 @@ class CRF(nn.Module):
         Which tag may follow which, in training and in decoding: "BIO", "BIOES", "BILOU" or "BMES";
         the allowed (from, to) pairs, which may hold `mrf.linear_chain.START` and `STOP`; a function
         of two labels; or flags as [from, to]. They are not part of `state_dict`.
-    labels : sequence, optional
-        The tags' names, in which the constraints are written. By default 0, 1, ...
+    labels : sequence or dict, optional
+        The tags' names, in which the constraints are written: in order, or as {tag: name} or
+        {name: tag}. By default 0, 1, ...
 
     Attributes
     ----------
@@ -67,7 +67,7 @@ class CRF(nn.Module):
         batch_first: bool = False,
         *,
         constraints: Constraints | Tensor = None,
-        labels: Sequence[Any] | None = None,
+        labels: Labels = None,
     ) -> None:
         check_integer("the number of tags", num_tags, 1)
         super().__init__()
@@ -75,7 +75,7 @@ class CRF(nn.Module):
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
-        self._rules = _rules(num_tags, constraints, labels)
+        self._rules = rules_of(num_tags, constraints, labels)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -111,7 +111,7 @@ class CRF(nn.Module):
         function = BatchFunction(target, padding, torch.get_num_threads())
         values = values_of(function, tensors, summed=reduction != "none")
         if self._rules is not None and values.isneginf().any():
-            _check_obeyed(self._rules, target, padding)
+            check_obeyed(self._rules, target, padding)
         if reduction == "none":
             return values
         counts = {"sum": 1, "mean": len(values), "token_mean": int(padding.starts[-1])}
@@ -183,7 +183,9 @@ class CRF(nn.Module):
         rows = self._swapped(emissions)
         kept = np.ones(rows.shape[:2], bool)
         if mask is not None:
-            kept[:] = self._beside("mask", mask, emissions.shape[:2])
+            kept[:] = given = self._beside("mask", mask, emissions.shape[:2])
+            if given.dtype != bool and (is_other := given != kept).any():
+                raise ModelError(f"a mask holds 1 to keep and 0 to skip, not {given[is_other][0]}")
         return Padding(kept), [rows, *parameters]
 
     def _batch(self, emissions: Tensor, mask: Tensor | None) -> tuple[Padding, ChainBatch]:
@@ -221,42 +223,3 @@ class CRF(nn.Module):
         if is_unknown.any():
             return SetLikelihood(is_unknown[:, None] | (path[:, None] == np.arange(self.num_tags)))
         return PathLikelihood(path)
-
-
-def _rules(count: int, constraints: Any, labels: Sequence[Any] | None) -> list[Floats] | None:
-    """The constraints as scores of 0 and -inf, like the parameters; None if there are none."""
-    names = list(range(count) if labels is None else labels)
-    if len(names) != count:
-        raise ModelError(f"expected {count} labels, one for each tag, got {len(names)}")
-    if constraints is None:
-        return None
-    if isinstance(constraints, str) and labels is None:
-        raise ModelError(f"constraints={constraints!r} needs the tags' names, as labels=[...]")
-    if isinstance(constraints, Tensor | np.ndarray):
-        flags = torch.as_tensor(constraints)
-        if flags.dtype != torch.bool or flags.shape != (count, count):
-            raise ModelError(
-                f"an array of constraints must hold booleans of shape {(count, count)}, "
-                f"not {flags.dtype} of shape {tuple(flags.shape)}"
-            )
-        constraints, names = flags.nonzero().tolist(), list(range(count))
-    scores = constraint_scores(constraints, names)
-    return [scores[:-2], scores[-2], scores[-1]]
-
-
-def _check_obeyed(
-    rules: list[Floats], target: PathLikelihood | SetLikelihood, padding: Padding
-) -> None:
-    """Name the first step that no path can reach, or end at, with the given tags."""
-    transitions, start, stop = rules
-    if isinstance(target, SetLikelihood):
-        allowed = target.allowed
-    else:
-        allowed = target.path[:, None] == np.arange(len(start))
-    zeros = np.zeros(allowed.shape)
-    table = ChainBatch(
-        zeros, transitions, padding.lengths, start, allowed=allowed
-    ).viterbi_table.copy()
-    table[padding.starts[1:][padding.lengths > 0] - 1] += stop
-    for row in np.flatnonzero(table.max(axis=1) < 0)[:1]:
-        raise ModelError(f"the constraints forbid the tag at {padding.describe(row)}")

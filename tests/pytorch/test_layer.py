@@ -253,6 +253,12 @@ def test_the_forms_of_constraints():
         assert pickle.loads(pickle.dumps(crf)).decode(emissions) == [expected]
 
 
+@pytest.mark.parametrize("labels", [{2: "I-X", 0: "O", 1: "B-X"}, {"I-X": 2, "O": 0, "B-X": 1}])
+def test_labels_in_a_dict_keep_their_tags(labels):
+    crf = mrf.torch.CRF(3, constraints="BIO", labels=labels)
+    assert crf.decode(torch.tensor([[[0.0, 1, 3]], [[5, 1, 0]], [[0, 1, 3]]])) == [[1, 0, 1]]
+
+
 def test_training_under_constraints_keeps_the_parameters_finite():
     crf, tags = layer(3, constraints="BIO", labels=BIO), torch.tensor([[1, 2, 0, 1]])
     emissions = torch.zeros(1, 4, 3, requires_grad=True)
@@ -280,6 +286,14 @@ def test_bad_input():
         ("needs the tags' names", lambda: mrf.torch.CRF(3, constraints="BIO")),
         ("expected 2 labels", lambda: mrf.torch.CRF(2, labels=BIO)),
         ("must hold booleans", lambda: mrf.torch.CRF(2, constraints=torch.eye(2))),
+        ("in the tags' order", lambda: mrf.torch.CRF(3, labels=set(BIO))),
+        ("must be distinct", lambda: mrf.torch.CRF(2, labels="OO")),
+        ("tags 0 to 1 on one side", lambda: mrf.torch.CRF(2, labels={"O": 1, "B": 2})),
+        ("hold 'O', which is not", lambda: mrf.torch.CRF(3, constraints=[("O", "O")])),
+        ("hold 3, which is not", lambda: mrf.torch.CRF(3, constraints=[(0, 1), (3, 0)])),
+        ("hold True", lambda: mrf.torch.CRF(2, constraints=[[True, False], [True, True]])),
+        ("0 to skip, not -inf", lambda: crf(emissions, tags, with_entry(tags.float(), -math.inf))),
+        ("0 to skip, not 2", lambda: crf(emissions, tags + 1, with_entry(tags, 2))),
         ("dimension of 3, got 2", lambda: crf(emissions[0], tags)),
         ("emissions is 3, got 2", lambda: crf.decode(emissions[..., :2])),
         ("tensor of real numbers, not list", lambda: crf(emissions, tags.tolist())),
