@@ -105,9 +105,14 @@ def _read_crfsuite(path: StrPath) -> CRF:
 
 def _tagger(data: dict[str, Any], arrays: Mapping[str, Any]) -> Tagger:
     def vector(name: str, kind: type) -> Any:
-        return np.array(arrays[name], kind).reshape(-1)
+        return arrays[name].astype(kind, casting="same_kind").reshape(-1)
 
-    pairs = StringTable.from_arrays(arrays["pair_text"], arrays["pair_starts"])
+    attributes, pairs = (
+        StringTable.from_arrays(
+            vector(f"{name}_text", np.uint8), vector(f"{name}_starts", np.int64)
+        )
+        for name in ("attribute", "pair")
+    )
     features = Features(
         vector("feature_starts", np.int64),
         vector("feature_labels", np.int32),
@@ -115,7 +120,6 @@ def _tagger(data: dict[str, Any], arrays: Mapping[str, Any]) -> Tagger:
         len(pairs),
         np.where(arrays["allowed"], 0.0, -np.inf),
     )
-    attributes = StringTable.from_arrays(arrays["attribute_text"], arrays["attribute_starts"])
     labels, weights = list(decode_name(data["labels"])), vector("weights", np.float64)
     template = None if data["template"] is None else Template.from_data(data["template"])
     model = Tagger(labels, attributes, features, weights, pairs, int(data["columns"]), template)

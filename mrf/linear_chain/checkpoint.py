@@ -18,6 +18,7 @@ from mrf.files import StrPath
 from mrf.learning.optimiser import Objective, check_number
 from mrf.linear_chain.monitor import Monitor
 from mrf.linear_chain.options import Options
+from mrf.model.potentials import LARGEST_LOG
 
 KIND = "CRF checkpoint"
 VERSION = 1
@@ -75,6 +76,7 @@ class Journal:
             if difference := self._difference(data):
                 cause = f"it is from a fit with {difference}. Delete it, or name another file"
                 raise FormatError.at(path, None, cause)
+            _check_contents(data, arrays, size)
             state = dict(arrays)
             best = state.pop("best", None)
             self.monitor.resume(data["log"], None if best is None else (best.copy(), data["best"]))
@@ -112,3 +114,24 @@ class Journal:
         if archive is not None and self._checkpoint is not None:
             write_archive(archive, self._checkpoint.path)
             self._written_at = time.monotonic()
+
+
+def _check_contents(data: dict[str, Any], arrays: Arrays, size: int) -> None:
+    """Raise what `open_archive` reports, unless the log and the arrays could be this fit's."""
+    log = data["log"]
+    for number, entry in enumerate(log, 1):
+        if entry["num"] != number or not all(type(v) in (int, float) for v in entry.values()):
+            raise ValueError(f"iteration {number} of its log is wrong")
+    if not log or ("best" in arrays and not _is_scored(data["best"], log)):
+        raise ValueError("its log is wrong")
+    shapes = dict.fromkeys(["weights", "kept", "best"], (size,))
+    shapes |= {"losses": (len(log),), "objectives": (len(log) + 1,)}
+    for name, array in arrays.items():
+        fits = array.dtype.kind in "if" and array.shape == shapes.get(name, array.shape)
+        may_overflow = name in ("history", "products")  # the optimiser then drops that step
+        if not (fits and (may_overflow or (np.abs(array, dtype=float) <= LARGEST_LOG).all())):
+            raise ValueError(f"its array {name!r} is wrong")
+
+
+def _is_scored(entry: Any, log: list[Any]) -> bool:
+    return entry in log and {"loss", "item_accuracy_float"} <= entry.keys()

@@ -126,6 +126,27 @@ def test_a_failed_run_keeps_the_earlier_model(options, text, message):
     assert {path.name: path.read_text() for path in Path().iterdir()} == files
 
 
+def test_a_corpus_is_not_taken_for_the_output():
+    for name in "a.conll", "b.conll":
+        Path(name).write_text(CHUNKS)
+    assert "would be overwritten" in refusal("train", "-o", "a.conll", "b.conll")
+    assert Path("a.conll").read_text() == CHUNKS
+    assert "the model's file" in refusal("train", "-o", "-", "b.conll")
+    for _ in "new", "a model already":
+        run("train", "-o", "c.conll", "b.conll")
+
+
+def test_given_words_are_cut_only_at_spaces_and_tabs(entities):
+    options = "--input-format", "words", "--format", "jsonl"
+    record = json.loads(run("tag", entities, *options, stdin="10\xa0000  \u3000\tx\n"))
+    assert record["tokens"] == ["10\xa0000", "\u3000", "x"]
+
+
+def test_best_paths_keep_an_empty_first_column():
+    train("A\tw=a\nB\tw=b\n")
+    assert run("tag", "model", "-n", 1, stdin="\n\tw=a\n").splitlines()[1:] == ["\tw=a\tA", ""]
+
+
 def test_tag_keeps_the_columns():
     train(CHUNKS)
     given = "-DOCSTART- -X- O\n\nthe DT ?\ndog NN ?\n\n\nbark VB O"

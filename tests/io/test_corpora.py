@@ -130,12 +130,35 @@ def test_crfsuite_attributes(read):
     [
         ("@weight:2\nO\tw=a\tx:0.5\n\n" * 3, "crfsuite"),
         ("A\tw=a\tx:1\nB\tw=b\tx:1\n", "crfsuite"),
+        ("A\tx:1\ty:1\nB\tx:1\ty:0\nC\tx:0\ty:1\n", "crfsuite"),
+        ("# SYM X\na N O\n\n" * 2, "conll"),
         ("le\tDET:ART\nla\tDET:ART\n", "conll"),
         ("我 名\n你 名\n\n他 名\n", "conll"),
     ],
 )
 def test_formats_that_look_alike(read, text, format):
     assert read(text).layout.format == format
+
+
+def test_a_long_run_of_digits_in_a_name(read):
+    name = "x:" + "1" * 200_000 + "z"
+    assert read(f"A\t{name}\n").sentences == [[{name: 1}]]
+
+
+def test_joined_files_lose_their_byte_order_marks(read):
+    assert tuple(read(f"\ufeff{CONLL}\n" * 2)) == (CONLL_X * 2, CONLL_Y * 2)
+    assert read("a\ufeffb O\n\ufeff O\n").sentences == [[("a\ufeffb",), ("\ufeff",)]]
+
+
+def test_a_slow_pipe_is_read_as_a_file_is(monkeypatch):
+    class Pipe(io.BytesIO):
+        read1 = io.BytesIO.readline
+
+        def seekable(self):
+            return False
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Pipe(b"a/b c/d\nsleeps O\nnot O\n")))
+    assert tuple(read_corpus("-")) == ([[("a/b",), ("sleeps",), ("not",)]], [["c/d", "O", "O"]])
 
 
 def test_compression_encodings_and_standard_input(read, monkeypatch):
@@ -158,6 +181,10 @@ def test_an_empty_file_has_no_sentences(read, name):
         ("My title\n" + "a X O\n" * 3, {}, "line 1: expected 3 columns"),
         pytest.param("a X O\n\n" * 50000 + "b X Y O\n", {}, "line 100001: expected", id="long"),
         ("a\tX\nb\tX Y\n", {}, "line 2: expected 2 columns"),
+        ("a\tN\tO\nNew York\t\tB\n", {}, "line 2: column 1 is empty"),
+        ("a\tO\nNew York\t\n", {}, "line 2: column 1 is empty"),
+        ("# id 1\na N O\n\n# id 2\nb N O\n", {}, "open with # comments"),
+        (CONLLU, {"label_column": []}, "which column holds the labels"),
         ("a,X\nb,Y\n", {}, "no column for the label"),
         (b"a O\n\xe9 O\n", {}, "corpus.txt, line 2: not utf-8 text.*--encoding"),
         (b"a O\n\xe4\xb8", {}, "line 2: not utf-8"),

@@ -70,6 +70,7 @@ def command(
 
     began = time.perf_counter()
     check_output(output, [*corpora, template, dev])
+    _check_model_path(output, corpora)
     if checkpoint is not None:
         check_output(checkpoint, [*corpora, template, dev])
         if os.path.realpath(checkpoint) == os.path.realpath(output):
@@ -98,6 +99,18 @@ def command(
     mrf.io.write_crf(crf, output)
     summary = {"model": output, "template": template, **_summary(crf, files, held_out)}
     _print(summary | {"seconds": round(time.perf_counter() - began, 2)}, style)
+
+
+def _check_model_path(output: str, corpora: tuple[str, ...]) -> None:
+    """`mrf train -o *.conll` must not cost the first corpus."""
+    from mrf.files import format_suffix
+    from mrf.io.crf import holds_crf
+
+    if output == "-":
+        raise click.UsageError("--output names the model's file; standard output has the summary")
+    is_alike = format_suffix(output) in set(map(format_suffix, corpora)) - {""}
+    if is_alike and os.path.isfile(output) and os.path.getsize(output) and not holds_crf(output):
+        raise mrf.FormatError.at(output, None, "looks like a corpus, and would be overwritten")
 
 
 def _read(path: str, *, like: LabelledCorpus | None = None, **reading: Any) -> LabelledCorpus:

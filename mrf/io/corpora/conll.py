@@ -44,6 +44,18 @@ class ConllBlock(Block):
         lines = np.flatnonzero(~is_break)
         self.cells = _rows(piece, layout.width, spans, firsts, ~is_break)
         self.starts = starts_of_runs(lines - np.arange(len(lines)))
+        if b"\t" in self.text and b" " in self.text:
+            self._check_tabs(lines)
+
+    def _check_tabs(self, lines: Longs) -> None:
+        """Among rows with tabs, a space in one column must not make up for an empty one."""
+        is_spaced = (_bytes_at(self.text, self.cells[:, :-1, 1]) == ord(" ")).any(axis=1)
+        if 0 < 2 * is_spaced.sum() <= len(lines):
+            texts = self.text.split(b"\n")
+            for line in lines[is_spaced].tolist():
+                cells = [cell.strip() for cell in texts[line].split(b"\t")]
+                if len(cells) == self.layout.width and b"" in cells:
+                    raise self.piece.error(line, f"column {cells.index(b'')} is empty")
 
     def edits(self, states: Ints, labels: Sequence[str], confidences: Floats | None) -> list[Edit]:
         return appended(self.cells[:, -1, 1], self._separator(), states, labels, confidences)
@@ -70,7 +82,7 @@ class ConlluBlock(Block):
         spans, firsts = fields.split(self.text, TABS if b"\t" in self.text else SPACES)
         is_blank = np.diff(firsts) == 0
         is_row = ~is_blank
-        is_row[is_row] = self._bytes_at(spans[firsts[:-1][is_row], 0]) != ord("#")
+        is_row[is_row] = _bytes_at(self.text, spans[firsts[:-1][is_row], 0]) != ord("#")
         rows, lines = _rows(piece, layout.width, spans, firsts, is_row), np.flatnonzero(is_row)
         table = StringTable()
         ids, names = fields.intern(self.text, rows[:, 0], table), table.strings()
@@ -104,15 +116,16 @@ class ConlluBlock(Block):
         return [edit for column in sorted(edits) for edit in edits[column]]
 
     def _confidences(self, start: Longs, stop: Longs, *, confidences: Floats) -> list[Edit]:
-        is_empty = (stop - start == 1) & (self._bytes_at(start) == ord("_"))
+        is_empty = (stop - start == 1) & (_bytes_at(self.text, start) == ord("_"))
         underscores = np.column_stack([np.where(is_empty, start, stop), stop])
         return [
             Edit(underscores, is_empty.astype(np.int32), ["|", ""]),
             numbers(np.column_stack([stop, stop]), "Confidence=", confidences),
         ]
 
-    def _bytes_at(self, places: Longs) -> Longs:
-        return np.frombuffer(self.text, np.uint8)[places].astype(np.int64)
+
+def _bytes_at(text: bytes, places: Longs) -> Longs:
+    return np.frombuffer(text, np.uint8)[places].astype(np.int64)
 
 
 def _rows(piece: Piece, width: int, spans: Longs, firsts: Longs, is_row: Flags) -> Longs:

@@ -49,6 +49,12 @@ class Conventions:
     characters: bool = False
     marked_tokens: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        are_names = all(isinstance(name, str) for name in (self.format, *self.marked_tokens))
+        are_columns = all(isinstance(c, str) or c >= 0 for c in (*self.columns, *self.label))
+        if not (are_names and are_columns and isinstance(self.columns, tuple)):
+            raise TypeError("expected strings, and columns' names or numbers")
+
     @classmethod
     def of(cls, crf: CRF) -> Conventions:
         model = crf.fitted_model()
@@ -84,7 +90,8 @@ class Conventions:
         piece_bytes: int = PIECE_BYTES,
     ) -> tuple[Sample, Iterator[Piece], Layout]:
         """A file's sample, its lines, and how to read them."""
-        sample, pieces = Sample.of(name_of(path), read_lines(path, encoding, piece_bytes))
+        lines = read_lines(path, encoding, piece_bytes)
+        sample, pieces = Sample.of(name_of(path), lines, waits=labelled)
         has_columns = label_column is not None or columns is not None
         format = format or self._format(sample, labelled or has_columns)
         if (format == "crfsuite") != (self.needed == 0):

@@ -15,7 +15,9 @@ from mrf.io.corpora.blocks import Block, Edit, Layout, appended, starts_of_runs
 from mrf.io.corpora.pieces import BLANK_LINE, Piece
 
 _ESCAPE = re.compile(r"\\([\\:])")
-_VALUED = re.compile(r"((?:\\.|[^\\])*):([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)? *", re.ASCII)
+_VALUED = re.compile(
+    r"((?:\\.|[^\\])*):([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)? *", re.ASCII
+)
 
 
 class CrfsuiteBlock(Block):

@@ -19,6 +19,7 @@ from mrf.files import StrPath, reading
 PIECE_BYTES = 1 << 19
 END_OF_LINE = re.compile(rb"\n")
 BLANK_LINE = re.compile(rb"\n[ \t]*\n")
+_LATER_MARK = re.compile("\ufeff(?<![^\n]\ufeff)(?![ \t])".encode())
 
 
 class Piece(NamedTuple):
@@ -59,9 +60,15 @@ def read_lines(path: StrPath, encoding: str, size: int = PIECE_BYTES) -> Iterato
                 text += b"\n"
             if end := text.rfind(b"\n") + 1:
                 whole, unfinished = b"".join([*unfinished, text[:end]]), []
-                yield Piece(name, line, whole.removeprefix(codecs.BOM_UTF8) if line == 1 else whole)
+                yield Piece(name, line, _without_marks(whole, is_first=line == 1))
                 line += _count_lines(whole)
             unfinished.append(text[end:])
+
+
+def _without_marks(lines: bytes, is_first: bool) -> bytes:
+    """Files that were joined have a byte-order mark each. One alone in its column is a token."""
+    lines = lines.removeprefix(codecs.BOM_UTF8) if is_first else lines
+    return _LATER_MARK.sub(b"", lines) if codecs.BOM_UTF8[:1] in lines else lines
 
 
 def text_codec(encoding: str) -> codecs.CodecInfo:

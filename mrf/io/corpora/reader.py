@@ -108,6 +108,10 @@ def labelled_blocks(sample: Sample, pieces: Iterator[Piece], layout: Layout) -> 
             f"has no column for the label after its {layout.width} for the token; "
             "columns have spaces or tabs between them"
         )
+    if layout.format == "conll" and sample.has_comments():
+        raise sample.error(
+            "its sentences open with # comments, which only CoNLL-U has; remove them"
+        )
     return (parse(piece, layout) for piece in cut(pieces, layout))
 
 
@@ -142,6 +146,8 @@ def choose_layout(
     if label_column is None and not segment:
         label_column = "UPOS" if names else -1 if width > 1 else ()
     label = _indices(sample, () if label_column is None else label_column, width, names)
+    if names and not (label or segment):
+        raise sample.error("say which column holds the labels, with --label-column")
     if columns is None:
         before = range(min(label, default=width))
         columns = "FORM" if names else before or [c for c in range(width) if c not in label]

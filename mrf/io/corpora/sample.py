@@ -18,6 +18,7 @@ _FIELD = re.compile(r"[^ \t]+")
 _CONTENT = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uff00-\uffef]")
 _NAMED_ATTRIBUTE = re.compile(r"[^=:]+[=:]")
+_VALUE = re.compile(r"[=:]-?[\d.]+$")
 _COLUMN_NAMES = re.compile(r"#\s*global\.columns\s*=(.*)")
 _CONLLU_NAMES = "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC"
 
@@ -29,6 +30,7 @@ class Sample:
         if b"\0" in text[:100]:
             raise self.error("holds NUL bytes; if it is UTF-16 text, say so with --encoding")
         self.breaks = sum(bool(line) and not after for line, after in pairwise(lines))
+        self._openings = [line for before, line in pairwise(["", *lines]) if line and not before]
         self.lines = [line for line in lines if line and not line.startswith(DOCUMENT_MARKER)]
         self.rows = [_FIELD.findall(line) for line in self.lines]
         widths = Counter(map(len, self.rows)) or Counter([0])
@@ -38,12 +40,15 @@ class Sample:
             self.width, self.is_regular = min(widths), True  # the others have spaces in a token
 
     @classmethod
-    def of(cls, file: str, pieces: Iterator[Piece]) -> tuple[Sample, Iterator[Piece]]:
-        """The sample, and all the pieces again. It waits for no more than one line of content."""
+    def of(
+        cls, file: str, pieces: Iterator[Piece], waits: bool = True
+    ) -> tuple[Sample, Iterator[Piece]]:
+        """The sample, and all the pieces again. Unless it `waits`, a line of content is enough."""
         firsts = []
         for piece in pieces:
             firsts.append(piece)
-            if _CONTENT.search(piece.text):
+            is_full = piece.first_line + piece.text.count(b"\n") > _LINES
+            if (is_full or not waits) and _CONTENT.search(piece.text):
                 break
         return cls(file, b"".join(piece.text for piece in firsts)), chain(firsts, pieces)
 
@@ -79,7 +84,15 @@ class Sample:
         # Columns of words may hold DET:ART or Case=Nom too, but then the first one varies most.
         variety = [len(set(column)) for column in zip_longest(*(row[:20] for row in rows))]
         are_named = _most(_NAMED_ATTRIBUTE.match(field) for row in rows for field in row[1:])
-        return are_named and variety[0] <= max(variety[1:])
+        are_valued = len(variety) > 2 and all(_VALUE.search(f) for row in rows for f in row[1:])
+        return are_named and (are_valued or variety[0] <= max(variety[1:]))
+
+    def has_comments(self) -> bool:
+        """Whether each sentence opens with a # line of its own, which ends in no row's label."""
+        labels = {row[-1] for row in self.rows if row[0] != "#"}
+        firsts = list(map(_FIELD.findall, self._openings))
+        are_distinct = len(set(self._openings)) == len(firsts) > 1
+        return are_distinct and all(row[0] == "#" and row[-1] not in labels for row in firsts)
 
     def has_tags(self, labels: Collection[str]) -> bool:
         """Whether it is word/TAG with these labels."""

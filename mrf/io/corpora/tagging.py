@@ -85,7 +85,7 @@ class PieceTagger:
         texts = [block.edited(of_rank, by_sentence=True) for of_rank in edits]
         ending = b"\n" if block.sentence_end is END_OF_LINE else b"\n\n"
         return b"".join(
-            b"# %d %.6f\n%b%b" % (rank, probability, texts[rank][sentence].strip(), ending)
+            b"# %d %.6f\n%b%b" % (rank, probability, _trimmed(texts[rank][sentence]), ending)
             for sentence in range(corpus.sequence_count)
             for rank, probability in _probabilities(ranks, sentence)
         )
@@ -107,7 +107,7 @@ class PieceTagger:
 
     def _spaced(self, line: str) -> str:
         if self._layout.format == "words":
-            return " ".join(line.split())
+            return " ".join(filter(None, line.replace("\t", " ").split(" ")))
         if self._conventions.characters:
             return " ".join("".join(line.split()))
         return self._tokeniser.spaced(line)
@@ -153,6 +153,12 @@ class PieceTagger:
             {"start": start, "stop": stop, "type": kind, "text": join(tokens[start:stop])}
             for start, stop, kind in find_spans(labels)
         ]
+
+
+def _trimmed(text: bytes) -> bytes:
+    """Without the blank lines around it. Its first line may open with an empty column."""
+    start = text.rfind(b"\n", 0, len(text) - len(text.lstrip(b" \t\n"))) + 1
+    return text[start:].rstrip(b" \t\n")
 
 
 def _of_path(marginals: Floats | None, states: Ints) -> Floats | None:
