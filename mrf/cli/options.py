@@ -13,16 +13,17 @@ import mrf
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class ByteCount(click.ParamType[int]):
+def byte_count(size: str | int) -> int:
     """A size such as 500M or 8GiB, in powers of 1024."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?)\s*([kmgt]?)i?b?", str(size).strip().lower())
+    if match is None:
+        raise click.BadParameter(f"{size!r} is not a size such as 500M or 8G")
+    return int(float(match[1]) * 1024 ** ["", "k", "m", "g", "t"].index(match[2]))
 
-    name = "size"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?)\s*([kmgt]?)i?b?", str(value).strip().lower())
-        if match is None:
-            self.fail(f"{value!r} is not a size such as 500M or 8G", param, ctx)
-        return int(float(match[1]) * 1024 ** ["", "k", "m", "g", "t"].index(match[2]))
+memory_limit_option = click.option(
+    "--memory-limit", type=byte_count, metavar="SIZE", default="4G", show_default=True
+)
 
 
 def model_options(function: Function) -> Function:
@@ -35,7 +36,7 @@ def model_options(function: Function) -> Function:
             "--observe", metavar="NAME=STATE", multiple=True, help="Evidence; repeatable."
         ),
         click.option("--model-format", metavar="mrf|uai|lg|fg", help="By default, the suffix."),
-        click.option("--memory-limit", type=ByteCount(), default="4G", show_default=True),
+        memory_limit_option,
     ]
     for option in reversed(options):
         function = option(function)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mrf
-from mrf.cli.options import ByteCount
+from mrf.cli.options import memory_limit_option
 from mrf.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @click.option("--c2", type=float, default=0.0, help="The L2 penalty.")
 @click.option("--weight", metavar="COLUMN", help="Row weights.  [default: count, if any]")
 @click.option("--exact-labels", is_flag=True, help="Take NA as a state, and Aa and aa as two.")
-@click.option("--memory-limit", type=ByteCount(), default="4G", show_default=True)
+@memory_limit_option
 @click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
 def command(
     data: str,
