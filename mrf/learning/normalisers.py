@@ -54,6 +54,10 @@ class Part:
         return result
 
     @property
+    def is_exact(self) -> bool:
+        return isinstance(self.graph, JunctionTree)
+
+    @property
     def is_large(self) -> bool:
         return isinstance(self.graph, JunctionTree) and self.graph.work > _PART_WORK
 

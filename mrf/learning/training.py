@@ -24,10 +24,12 @@ from mrf.progress import progress_bar
 Task = TypeVar("Task")
 
 _WAVE_ENTRIES = 2**22  # of the gradients that are held at once, if that keeps all threads busy
+_STEEP = 1e-3  # |slopes|^2 over the objective, far above what the noise of messages leaves
 _ADVICE = {
     "max_iterations": "raise max_iterations, or c2",
     "line search": "no step lowers the objective; scale the features, or raise c2",
-    "bp": "belief propagation does not settle at the last weights; raise its damping, or c2",
+    "bp": "belief propagation has no stable answer at the last weights; raise c2, or try "
+    "method=LoopyBP(sequential=True)",
 }
 
 
@@ -86,10 +88,22 @@ def train(
             bar.update()
 
         result = minimise(objective, start, settings, scales=scales, callback=show, workers=workers)
-    if not all(part.has_converged for part in parts):
-        result = result._replace(reason="bp")
+    if not all(part.is_exact for part in parts):
+        # The loss jumps where the messages go to another fixed point, and no step crosses that.
+        slopes = _slopes(objective, result.weights, settings)
+        is_steep = slopes @ slopes > _STEEP * max(result.objective, 1)
+        is_stuck = is_steep and result.reason in ("rounding", "line search")
+        if is_stuck or not all(part.has_converged for part in parts):
+            result = result._replace(reason="bp")
     if not result.converged:
         advice = _ADVICE[result.reason]
         message = f"the fit has not converged after {result.iterations} iterations: {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return result
+
+
+def _slopes(objective: Objective, weights: Floats, settings: Settings) -> Floats:
+    """How steeply the loss and the penalties fall along each weight."""
+    smooth = objective(weights)[1] + 2 * settings.c2 * weights
+    at_zero = (abs(smooth) - settings.c1).clip(0)
+    return np.where(weights == 0, at_zero, abs(smooth + settings.c1 * np.sign(weights)))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.ndimage import gaussian_filter
 from scipy.special import logsumexp
 from sklearn.model_selection import GridSearchCV
@@ -249,3 +249,15 @@ def test_the_units_and_means_of_features_do_not_hide_the_optimum(unit, mean, for
     crf = fitted(unit, mean)
     assert crf.objective_ == pytest.approx(fitted(1, 0).objective_, rel=1e-5)
     assert crf.n_iter_ < 100
+
+
+def test_a_jump_between_fixed_points_is_not_convergence():
+    rng, X, y = np.random.default_rng(0), [], []
+    for _ in range(2):
+        labels = ndimage.gaussian_filter(rng.normal(size=(24, 24, 2)), (3, 3, 0)).argmax(-1).ravel()
+        features = np.c_[np.eye(2)[labels] + rng.normal(size=(576, 2)), np.ones(576)]
+        X.append((features, mrf.grid_edges((24, 24))))
+        y.append(labels)
+    with pytest.warns(mrf.ConvergenceWarning, match="no stable answer"):
+        assert not GraphCRF(method="bp").fit(X, y).converged_
+    assert GraphCRF(method=mrf.LoopyBP(sequential=True, damping=0.1)).fit(X, y).converged_
