@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from mrf.engine.buffers cimport doubles, flags, ints, longs
+from mrf.engine.buffers cimport doubles, flags, ints, longs, prefetch
 from mrf.engine.lattice cimport Lattice, add_scaled, copy_rows
 from mrf.engine.semiring cimport fill
 
@@ -107,11 +107,17 @@ cdef class Scorer:
     cdef void score_states(self) noexcept nogil:
         # emissions[t, y] = the sum over the attributes a of token t of value(a) * weight(a, y)
         cdef int64_t token, entry, f, first, end
+        cdef int64_t last = self.states.starts[self.token + self.lattice.tokens] - 1
         cdef double* row = self.lattice.emissions
         cdef double value
         fill(row, 0, self.lattice.tokens * self.width)
         for token in range(self.token, self.token + self.lattice.tokens):
             for entry in range(self.states.starts[token], self.states.starts[token + 1]):
+                prefetch(self.features.starts + self.states.ids[min(entry + 48, last)])
+                first = self.features.starts[self.states.ids[min(entry + 24, last)]]
+                prefetch(self.features.labels + first)
+                prefetch(self.weights + first)
+                prefetch(self.weights + first + 8)
                 first = self.features.starts[self.states.ids[entry]]
                 end = self.features.starts[self.states.ids[entry] + 1]
                 value = self.scale * value_at(self.states.values, entry)

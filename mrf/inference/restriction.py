@@ -62,12 +62,12 @@ class Restriction(Unrestricted):
     def details(self, details: Details) -> Details:
         return _RestrictedDetails(self, details)
 
-    def joint(self, scope: list[int], table: Floats) -> Floats:
+    def joint(self, scope: list[int], details: Details) -> Floats:
         kept = [self._alive[self._starts[v] : self._starts[v + 1]] for v in scope]
         shape = [len(flags) for flags in kept]
         require_joint(shape, self.query.memory_limit)
         lifted = np.zeros(shape)
-        lifted[np.ix_(*kept)] = table
+        lifted[np.ix_(*kept)] = details.joint(scope)
         return lifted
 
     def _restricted(self, factors: Factors, counts: Ints) -> Factors:
@@ -99,4 +99,4 @@ class _RestrictedDetails:
         return self._details.entropy()
 
     def joint(self, scope: list[int]) -> Floats:
-        return self._restriction.joint(scope, self._details.joint(scope))
+        return self._restriction.joint(scope, self._details)

@@ -67,21 +67,23 @@ def run_agrum(path):
     field = agrum_model(counts, [(factor.scope, factor.table) for factor in kept])
     try:
         seconds, memory, found = measure(lambda: agrum_marginals(field, counts))
-    except (MemoryError, RuntimeError):  # how it reports running out of memory
+    except Exception as error:
+        if "bad_alloc" not in str(error):
+            raise
         return None
     return seconds, memory, dict(zip(counts, found, strict=True))
 
 
 def run_mrf(path):
     model, evidence = load(path)
-    infer = mrf.infer
-    seconds, memory, found = measure(lambda: infer(model, evidence).marginals)
+    mrf.infer(mrf.FactorGraph([2]))  # loads the code, as building the peer's model does
+    seconds, memory, found = measure(lambda: mrf.infer(model, evidence).marginals)
     return seconds, memory, {v: found[v, : model.cardinalities[v]] for v in model.variables}
 
 
 def measure(function):
     memory, (first, result) = peak_memory(lambda: best_time(function, repeats=1))
-    later = best_time(function, patience=1)[0] if first < 1 else first
+    later = best_time(function, patience=2)[0] if first < 5 else first
     return min(first, later), memory, result
 
 
@@ -161,8 +163,8 @@ def compare_tree(shape, size, states, shared):
 
 def build_and_solve(shape, size, states):
     arrays = tree_arrays(shape, size, states, shared=True)
-    infer = mrf.infer
-    return measure(lambda: infer(tree_model(*arrays)).marginals)[:2]
+    mrf.infer(mrf.FactorGraph([2]))
+    return measure(lambda: mrf.infer(tree_model(*arrays)).marginals)[:2]
 
 
 def scaling():
