@@ -183,19 +183,23 @@ cdef inline double* factor_marginal(Elimination run, int64_t factor) noexcept no
 
 cdef void fetch_batch(Elimination run, int64_t first) noexcept nogil:
     """A large tree's data is scattered. In this short loop, the cache misses overlap."""
-    cdef int64_t index, variable, parent, factor, table
+    cdef int64_t index, variable, parent, factor, table, before = NONE
+    cdef bint is_in_order
     for index in range(first, min(first + BATCH, run.tree.bucket_count)):
-        variable = run.buckets[index].variable
-        prefetch(run.view.cardinalities + variable)
-        fetch_start(inbox_of(run, variable).values - 1)
-        parent = variable
         if run.buckets[index].width:
             parent = run.tree.separators[run.buckets[index].separator]
-        if run.marginals == NULL:
-            fetch_start(inbox_of(run, parent).values - 1)
-        else:
+            if run.marginals == NULL:
+                fetch_start(inbox_of(run, parent).values - 1)
+            else:
+                fetch_start(marginal_of(run, parent))
+        variable = run.buckets[index].variable
+        before, is_in_order = variable, variable == before - 1
+        if is_in_order:  # the processor sees that coming
+            continue
+        prefetch(run.view.cardinalities + variable)
+        fetch_start(inbox_of(run, variable).values - 1)
+        if run.marginals != NULL:
             fetch_start(marginal_of(run, variable))
-            fetch_start(marginal_of(run, parent))
         factor = run.buckets[index].first_factor
         while factor != NONE:
             table = run.view.table_ids[factor]

@@ -9,7 +9,6 @@ from mrf.engine.semiring cimport (
     Semiring,
     SumProduct,
     fill,
-    one,
     times,
     total,
     transposed,
@@ -53,27 +52,33 @@ cdef inline Slice slice_of(const Clique* clique, const Table* table) noexcept no
 
 
 cdef inline bint load_pair(Semiring* ring, Pair* pair, const Clique* clique) noexcept nogil:
-    """Multiply the inputs into a vector and a matrix. False if more than one is a matrix."""
+    """Multiply the inputs into a vector and a matrix. False if more than one is a matrix.
+
+    The first input must be on the variable alone, and want no marginal.
+    """
     cdef int64_t index, x, states = clique.cardinalities[clique.variable]
     cdef double* vector = pair.vector
     cdef const double* values
     cdef const Table* table
     cdef Slice part
     pair.states, pair.matrix.values, pair.matrix_marginal = states, NULL, NULL
-    fill(vector, one(ring), states)
-    for index in range(clique.input_count):
+    cdef const double* product = clique.inputs[0].values
+    for index in range(1, clique.input_count):
         table = clique.inputs + index
         part = slice_of(clique, table)
         values = table.values + part.offset
         if part.other_stride == 0:
             for x in range(states):
-                vector[x] = times(ring, vector[x], values[x * part.stride])
+                vector[x] = times(ring, product[x], values[x * part.stride])
+            product = vector
         elif pair.matrix.values != NULL:
             return False
         else:
             pair.matrix = Matrix(values, states, clique.size, part.stride, part.other_stride)
             if table.marginal != NULL:
                 pair.matrix_marginal = table.marginal + part.offset
+    for x in range(states if product != vector else 0):
+        vector[x] = product[x]
     return True
 
 
@@ -104,7 +109,7 @@ cdef inline void distribute_pair(
         vector_times_matrix(<SumProduct*>NULL, ratios, transposed(pair.matrix), pair.beliefs)
     for x in range(pair.states):
         marginal[x] = pair.vector[x] * pair.beliefs[x]
-    for index in range(clique.input_count):
+    for index in range(1, clique.input_count):
         table = clique.inputs + index
         if table.marginal != NULL:
             part = slice_of(clique, table)

@@ -146,10 +146,16 @@ cdef inline void vector_times_matrix(
     Semiring* ring, const double* vector, Matrix m, double* out
 ) noexcept nogil:
     """out[c] = the sum over r of vector[r] * m[r, c]."""
+    cdef const double* column
     cdef int64_t c, done = 0
     if m.row_stride == 1 and m.rows >= LANES:
-        for c in range(m.columns):
-            out[c] = dot(ring, vector, m.values + c * m.column_stride, m.rows)
+        fill(out, zero(ring), m.columns)
+        while done + WIDE <= m.rows:
+            add_some_rows(ring, vector, m, out, done)
+            done += WIDE
+        for c in range(m.columns if done < m.rows else 0):
+            column = m.values + c * m.column_stride
+            out[c] = plus(ring, out[c], dot(ring, vector + done, column + done, m.rows - done))
         return
     if m.column_stride == 1 and m.columns >= LANES:
         while done + WIDE <= m.columns:
@@ -161,6 +167,35 @@ cdef inline void vector_times_matrix(
         return
     for c in range(m.columns):
         out[c] = strided_dot(ring, vector, m.values + c * m.column_stride, m.row_stride, m.rows)
+
+
+cdef inline void add_some_rows(
+    Semiring* ring, const double* vector, Matrix m, double* out, int64_t first
+) noexcept nogil:
+    """WIDE rows of contiguous columns. The last sums run across columns, so they vectorise too."""
+    cdef double[WIDE] factors
+    cdef double[4 * WIDE] sums
+    cdef double[4] lanes
+    cdef const double* column
+    cdef int64_t c, i, lane, count, done = 0
+    for i in range(WIDE):
+        factors[i] = vector[first + i]
+    while done < m.columns:
+        count = min(<int64_t>WIDE, m.columns - done)
+        for c in range(count):
+            column = m.values + (done + c) * m.column_stride + first
+            for lane in range(4):
+                lanes[lane] = times(ring, factors[lane], column[lane])
+                for i in range(1, WIDE // 4):
+                    lanes[lane] = plus(
+                        ring, lanes[lane], times(ring, factors[4 * i + lane], column[4 * i + lane])
+                    )
+            for lane in range(4):
+                sums[4 * c + lane] = lanes[lane]
+        for c in range(count):
+            for lane in range(4):
+                out[done + c] = plus(ring, out[done + c], sums[4 * c + lane])
+        done += count
 
 
 cdef inline void some_columns(

@@ -120,7 +120,7 @@ def test_cliques_large_enough_for_tiles_and_threads(seed, n_jobs):
     assert mrf.most_probable(model, **given).log_score == close(best.log_score)
 
 
-@pytest.mark.parametrize("states", [7, 8, 9, 16, 21])
+@pytest.mark.parametrize("states", [7, 8, 9, 16, 21, 32, 37])
 def test_trees_with_many_states(states):
     rng = np.random.default_rng(states)
     model = mrf.FactorGraph([states] * 4)
