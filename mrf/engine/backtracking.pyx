@@ -10,7 +10,7 @@ from mrf.engine.buffers cimport doubles, ints
 from mrf.engine.contraction cimport MAX_PLUS, SUM_PRODUCT, Clique, Table
 from mrf.engine.elementary cimport fast_exp
 from mrf.engine.elimination cimport Elimination
-from mrf.engine.semiring cimport MaxPlus, Semiring, SumProduct, fill, one, times, total
+from mrf.engine.semiring cimport MaxPlus, Semiring, SumProduct, best_state, fill, one, times, total
 
 import numpy as np
 
@@ -86,14 +86,6 @@ cdef inline void conditional(
             stride *= clique.cardinalities[table.scope[slot]]
         for state in range(states):
             out[state] = times(ring, out[state], table.values[offset + state * own_stride])
-
-
-cdef inline int64_t best_state(const double* scores, int64_t states) noexcept nogil:
-    cdef int64_t state, best = 0
-    for state in range(1, states):
-        if scores[state] > scores[best]:
-            best = state
-    return best
 
 
 cdef inline void exponentiate(double* logs, int64_t states) noexcept nogil:

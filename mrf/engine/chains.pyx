@@ -7,11 +7,10 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from mrf.engine.buffers cimport doubles, ints, longs
-from mrf.engine.choices cimport best_state
 from mrf.engine.elementary cimport fast_exp
 from mrf.engine.lattice cimport Lattice, add_scaled, copy_rows
 from mrf.engine.rows cimport lower_to_zero, mean_log
-from mrf.engine.semiring cimport MaxPlus, total
+from mrf.engine.semiring cimport MaxPlus, best_state, total
 
 import numpy as np
 

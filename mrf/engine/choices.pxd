@@ -40,11 +40,3 @@ cdef inline void add_conditional(
             entry += states[scope[axis]]
     for state in range(count):
         logs[state] += floored(values[entry + state * stride], penalty)
-
-
-cdef inline int32_t best_state(const double* logs, int64_t count) noexcept nogil:
-    cdef int32_t state, best = 0
-    for state in range(1, count):
-        if logs[state] > logs[best]:
-            best = state
-    return best

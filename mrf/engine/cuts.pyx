@@ -10,6 +10,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t
 
+from mrf.engine.union_find cimport leader_of, unite
 from mrf.engine.buffers cimport address, flags, ints
 from mrf.engine.factor_view cimport (
     DENSE,
@@ -157,18 +158,6 @@ cdef class Cut:
         for variable in range(count):
             flip[variable] = leader_of(leaders, 2 * variable) % 2
         return flipped
-
-
-cdef inline int32_t leader_of(int32_t* leaders, int32_t item) noexcept nogil:
-    while leaders[item] != item:
-        leaders[item] = leaders[leaders[item]]
-        item = leaders[item]
-    return item
-
-
-cdef inline void unite(int32_t* leaders, int32_t first, int32_t second) noexcept nogil:
-    first, second = leader_of(leaders, first), leader_of(leaders, second)
-    leaders[max(first, second)] = min(first, second)
 
 
 cdef inline int64_t free_pair(Cut cut, int64_t factor, int32_t* pair) noexcept nogil:

@@ -19,7 +19,7 @@ from libc.string cimport memcpy
 
 from mrf.engine.adjacency cimport Adjacency, Link
 from mrf.engine.buffers cimport doubles, flags, ints, longs
-from mrf.engine.choices cimport add_conditional, best_state, floored
+from mrf.engine.choices cimport add_conditional, floored
 from mrf.engine.factor_view cimport (
     FactorView,
     arity_of,
@@ -28,7 +28,7 @@ from mrf.engine.factor_view cimport (
     values_of,
     view_factors,
 )
-from mrf.engine.semiring cimport MaxPlus, dot, fill, larger, total
+from mrf.engine.semiring cimport MaxPlus, best_state, dot, fill, larger, total
 from mrf.engine.structured cimport PAIR_SCRATCH, PairTable, pair_message, pair_table
 
 import numpy as np

@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from mrf.engine.union_find cimport leader_of
 from mrf.engine.adjacency cimport Adjacency
 from mrf.engine.buffers cimport flags, ints
 from mrf.engine.factor_view cimport FactorView, arity_of, scope_of, view_factors
@@ -60,20 +61,13 @@ def spanning_forest(factors, fixed, order):
             scope, chosen[index] = scope_of(&view, factor), True
             for axis in range(arity_of(&view, factor)):
                 if given[scope[axis]] < 0:
-                    root = root_of(parents, scope[axis])
+                    root = leader_of(parents, scope[axis])
                     chosen[index] &= last_factor[root] != factor
                     last_factor[root] = factor
             for axis in range(arity_of(&view, factor) if chosen[index] else 0):
                 if given[scope[axis]] < 0:
-                    root = root_of(parents, scope[axis])
+                    root = leader_of(parents, scope[axis])
                     if joined >= 0:
                         parents[max(root, joined)] = min(root, joined)
                     joined = parents[root]
     return chosen_array
-
-
-cdef inline int32_t root_of(int32_t* parents, int32_t variable) noexcept nogil:
-    while parents[variable] != variable:
-        parents[variable] = parents[parents[variable]]
-        variable = parents[variable]
-    return variable

@@ -13,7 +13,6 @@ from libc.stdint cimport int32_t, int64_t
 
 from mrf.engine.adjacency cimport Link
 from mrf.engine.buffers cimport address, doubles, ints, longs
-from mrf.engine.choices cimport best_state
 from mrf.engine.contraction cimport LOG_SUM, MAX_PLUS, Clique, Contraction, Table, table_size
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_view cimport (
@@ -36,7 +35,7 @@ from mrf.engine.rows cimport (
     softmax,
     write_logs,
 )
-from mrf.engine.semiring cimport SumProduct, fill, scale
+from mrf.engine.semiring cimport SumProduct, best_state, fill, scale
 from mrf.engine.shares cimport distribute_shared, eliminate_shared
 
 import numpy as np

@@ -8,9 +8,9 @@ from libc.string cimport memcpy
 
 from mrf.engine.adjacency cimport Adjacency, Link
 from mrf.engine.buffers cimport doubles, flags, ints
-from mrf.engine.choices cimport add_conditional, best_state
+from mrf.engine.choices cimport add_conditional
 from mrf.engine.factor_view cimport FactorView, arity_of, scope_of, view_factors
-from mrf.engine.semiring cimport larger, smaller
+from mrf.engine.semiring cimport best_state, larger, smaller
 
 import numpy as np
 

@@ -18,7 +18,6 @@ from libc.string cimport memcpy
 
 from mrf.engine.adjacency cimport Link
 from mrf.engine.buffers cimport doubles, ints, longs
-from mrf.engine.choices cimport best_state
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.factor_messages cimport send_all
 from mrf.engine.factor_view cimport (
@@ -32,7 +31,7 @@ from mrf.engine.factor_view cimport (
 )
 from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
 from mrf.engine.rows cimport entry_count, lower_to_zero, mean_log, peak_of, softmax, write_logs
-from mrf.engine.semiring cimport SAFE_BITS, LogSum, MaxPlus, SumProduct, fill, larger, scale
+from mrf.engine.semiring cimport SAFE_BITS, LogSum, MaxPlus, SumProduct, best_state, fill, larger, scale
 from mrf.engine.structured cimport PairTable, pair_table, structured_range
 from mrf.engine.weights cimport Scale, Weights
 from mrf.engine.wiring cimport Wiring

@@ -4,7 +4,7 @@
 # `kernel(<MaxPlus*>NULL, ...)`. The type selects the arithmetic at compile time.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from mrf.engine.elementary cimport fast_exp, fast_log
 
@@ -120,6 +120,14 @@ cdef inline double total(Semiring* ring, const double* row, int64_t length) noex
     for i in range(done, length):
         result = plus(ring, result, row[i])
     return result
+
+
+cdef inline int32_t best_state(const double* logs, int64_t count) noexcept nogil:
+    cdef int32_t state, best = 0
+    for state in range(1, count):
+        if logs[state] > logs[best]:
+            best = state
+    return best
 
 
 cdef inline double fold_lanes(Semiring* ring, const double* lanes) noexcept nogil:

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mrf.checks import check_number, checked_count
 from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.memory import require_joint
-from mrf.inference.query import Query, check_tolerance, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
 from mrf.progress import progress_bar
 
@@ -45,7 +46,7 @@ class Iterative:
 
     def __post_init__(self) -> None:
         checked_count("max_iterations", self.max_iterations, 1)
-        check_tolerance(self.tolerance)
+        check_number("tolerance", self.tolerance)
 
     def iterate(self, step: Callable[[], float], query: Query, description: str) -> Convergence:
         """Repeat a step, which returns the largest change that it called for."""

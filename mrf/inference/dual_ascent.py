@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mrf.checks import check_number, checked_count
 from mrf.engine.dual import Dual
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.memory import require_memory
-from mrf.inference.query import Query, check_tolerance, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Solution
 from mrf.inference.softening import softened
 
@@ -47,7 +48,7 @@ class DualAscent:
 
     def __post_init__(self) -> None:
         checked_count("max_iterations", self.max_iterations)
-        check_tolerance(self.tolerance)
+        check_number("tolerance", self.tolerance)
 
     def most_probable(self, query: Query) -> Solution:
         with Incumbent(query) as best:

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mrf.checks import check_number, checked_count
 from mrf.engine.cuts import Cut
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.graph_cut import GraphCut, finish, network, refusal
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
-from mrf.inference.query import Query, check_tolerance, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Solution
 
 _FEASIBLE_START = DualAscent(max_iterations=20)
@@ -50,7 +51,7 @@ class Expansion:
 
     def __post_init__(self) -> None:
         checked_count("max_iterations", self.max_iterations)
-        check_tolerance(self.tolerance)
+        check_number("tolerance", self.tolerance)
 
     def most_probable(self, query: Query) -> Solution:
         cut = attractive_network(query)

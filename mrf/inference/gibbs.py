@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mrf.checks import check_optional_counts, checked_count
 from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.engine.gibbs import Conditionals
 from mrf.engine.wiring import Wiring
@@ -22,7 +23,7 @@ from mrf.inference.approximation import (
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import require_memory
 from mrf.inference.mixing import FEWEST_EFFECTIVE, LARGEST_R_HAT, Tally
-from mrf.inference.query import Query, check_optional_counts, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Draws, Posterior
 from mrf.inference.support import MOST_STEPS, Support, possible_states
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrf.checks import check_optional_counts
 from mrf.engine import tables
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
 from mrf.engine.workers import Workers
@@ -20,7 +21,7 @@ from mrf.inference.memory import require_memory
 from mrf.inference.mini_bucket import MiniBucket, Relaxation
 from mrf.inference.mixing import FEWEST_EFFECTIVE
 from mrf.inference.preparation import Prepared, prepare
-from mrf.inference.query import Query, check_optional_counts
+from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Draws, Posterior
 
 _SECONDS_PER_LINK = 2e-8  # for one particle, and one variable of one factor

@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
+from mrf.checks import checked_count
 from mrf.engine.factors import FREE, Ints
 from mrf.engine.moves import Climber
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
-from mrf.inference.query import Query, checked_count
+from mrf.inference.query import Query
 from mrf.inference.results import Solution
 
 _VIOLATION = 1e150  # what a descent pays for a zero: more than any sum of logs

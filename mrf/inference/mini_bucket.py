@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mrf.checks import check_optional_counts
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.mini_buckets import MiniBuckets
 from mrf.engine.ordering import find_order
@@ -22,7 +23,7 @@ from mrf.inference.approximation import (
     steps,
 )
 from mrf.inference.memory import require_memory, shortage
-from mrf.inference.query import Query, check_optional_counts
+from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
 
 _SECONDS_PER_ENTRY, _SECONDS_PER_MINI_BUCKET = 1.2e-8, 4e-6  # for a pass there and back

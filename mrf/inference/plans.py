@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mrf.checks import checked_count
 from mrf.engine.factors import Ints
 from mrf.inference.exact import Exact
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, format_bytes
 from mrf.inference.preparation import Prepared, prepare
-from mrf.inference.query import Likelihoods, Query, Seed, checked_count
+from mrf.inference.query import Likelihoods, Query, Seed
 from mrf.inference.results import Posterior, Solution
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Assignment

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,20 +101,3 @@ class Query(NamedTuple):
         logs = to_logs(weights, None, None, lambda: f"the likelihood of {name!r}")
         check_shape((name,), self.variables.shape(scope), logs.shape)
         return scope, logs
-
-
-def checked_count(name: str, count: int, least: int = 0) -> int:
-    if not isinstance(count, Integral) or count < least:
-        raise ModelError(f"{name} must be an integer, {least} or more, not {count!r}")
-    return int(count)
-
-
-def check_optional_counts(least: int, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None:
-            checked_count(name, count, least)
-
-
-def check_tolerance(tolerance: float) -> None:
-    if not (isinstance(tolerance, int | Real) and tolerance >= 0):
-        raise ModelError(f"tolerance must be a number, 0 or more, not {tolerance!r}")

@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack, cast
 
+from mrf.checks import checked_count
 from mrf.engine.factors import Ints
 from mrf.errors import ConvergenceWarning
 from mrf.inference.methods import Method, answerer
-from mrf.inference.query import Likelihoods, Query, Seed, checked_count
+from mrf.inference.query import Likelihoods, Query, Seed
 from mrf.inference.results import Draws, Posterior, Solution
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Assignment

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
+from mrf.checks import check_number
 from mrf.engine.factors import FREE, Floats
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError
@@ -16,7 +17,7 @@ from mrf.inference.query import Query, Seed
 from mrf.learning.coordinates import Coordinates, reframed
 from mrf.learning.likelihood import Likelihood, observed_counts
 from mrf.learning.normalisers import Method, check_method, plan_parts
-from mrf.learning.optimiser import Objective, Result, Settings, check_number
+from mrf.learning.optimiser import Objective, Result, Settings
 from mrf.learning.parameters import Feature, Linear, Parameters
 from mrf.learning.pseudolikelihood import ByCases, pseudolikelihood
 from mrf.learning.rows import Rows

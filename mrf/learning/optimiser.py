@@ -11,12 +11,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mrf.checks import check_number, checked_count
 from mrf.engine import quasi_newton
 from mrf.engine.factors import Floats, Longs
 from mrf.engine.workers import Workers
@@ -71,20 +71,9 @@ class Settings:
             ("period", 0),
             ("max_linesearch", 1),
         ):
-            check_integer(name, getattr(self, name), least)
+            checked_count(name, getattr(self, name), least)
         if self.max_iterations is not None:
-            check_integer("max_iterations", self.max_iterations, 0)
-
-
-def check_number(name: str, value: Any, positive: bool = False) -> None:
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or not positive)):
-        rule = "above 0" if positive else "0 or more"
-        raise ModelError(f"{name} must be a finite number, {rule}, not {value!r}")
-
-
-def check_integer(name: str, value: Any, least: int) -> None:
-    if not (isinstance(value, Integral) and int(value) >= least):
-        raise ModelError(f"{name} must be an integer, {least} or more, not {value!r}")
+            checked_count("max_iterations", self.max_iterations, 0)
 
 
 class State(NamedTuple):

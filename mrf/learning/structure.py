@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
+from mrf.checks import check_number
 from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.errors import ModelError
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
 from mrf.inference.query import Seed
 from mrf.learning.estimation import fit
 from mrf.learning.normalisers import Method, check_method, checked_limits, is_narrow
-from mrf.learning.optimiser import check_number
 from mrf.learning.pairs import block_reduce, pair_counts
 from mrf.learning.rows import Rows, variables_of
 from mrf.learning.selection import Selection

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.checks import checked_count
 from mrf.engine import chains
 from mrf.engine.chain_scores import Scores, split_sequences
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.workers import worker_count
 from mrf.errors import ModelError, ZeroProbabilityError
-from mrf.inference.query import Seed, checked_count
+from mrf.inference.query import Seed
 from mrf.inference.results import Solution
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.potentials import to_logs

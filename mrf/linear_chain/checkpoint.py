@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrf.archive import Archive, open_archive, write_archive
+from mrf.checks import check_number
 from mrf.errors import FormatError, ModelError
 from mrf.files import StrPath
-from mrf.learning.optimiser import Objective, check_number
+from mrf.learning.optimiser import Objective
 from mrf.linear_chain.monitor import Monitor
 from mrf.linear_chain.options import Options
 from mrf.model.potentials import LARGEST_LOG

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.checks import checked_count
 from mrf.engine.corpus import Corpus
 from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning, ModelError
 from mrf.files import StrPath
-from mrf.inference.query import Seed, checked_count
-from mrf.learning.optimiser import Result, check_integer
+from mrf.inference.query import Seed
+from mrf.learning.optimiser import Result
 from mrf.linear_chain.answers import label_lists, marginal_dicts
 from mrf.linear_chain.bags import is_bag, map_bag
 from mrf.linear_chain.chain import Chain, ChainBatch
@@ -162,7 +163,7 @@ class CRF:
         if (X_dev is None) != (y_dev is None):
             raise ModelError("give both X_dev and y_dev, or neither")
         if self.early_stopping is not None:
-            check_integer("early_stopping", self.early_stopping, 1)
+            checked_count("early_stopping", self.early_stopping, 1)
             if X_dev is None:
                 raise ModelError("early_stopping needs held-out data: fit(X, y, X_dev, y_dev)")
         workers, rng = Workers(self.n_jobs), np.random.default_rng(self.random_state)

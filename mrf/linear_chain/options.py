@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from mrf.checks import check_number, checked_count
 from mrf.errors import ModelError
-from mrf.learning.optimiser import Settings, check_integer, check_number
+from mrf.learning.optimiser import Settings
 
 Options = Mapping[str, Any]
 
@@ -79,7 +80,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         check_number(name, value, positive=name not in _MAY_BE_ZERO)
     else:
         value = int(value) if isinstance(value, float) and value.is_integer() else value
-        check_integer(name, value, 0 if name in _MAY_BE_ZERO else 1)
+        checked_count(name, value, 0 if name in _MAY_BE_ZERO else 1)
     return type(default)(value)
 
 

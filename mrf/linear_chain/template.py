@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mrf.checks import checked_count
 from mrf.engine.factors import Ints, Longs
 from mrf.engine.string_table import StringTable
 from mrf.errors import ModelError
-from mrf.learning.optimiser import check_integer
 from mrf.linear_chain import built_in_templates
 from mrf.linear_chain.expansion import Expander
 from mrf.linear_chain.sentences import Sentences
@@ -72,19 +72,19 @@ class Template:
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
             raise ModelError(f"a template is made from its text, not from {self.text!r:.80}")
-        check_integer("min_count", self.min_count, 1)
+        checked_count("min_count", self.min_count, 1)
         object.__setattr__(self, "text", "".join(f"{line}\n" for line in _Parser(self.text).lines))
 
     @classmethod
     def words(cls, columns: int = 1, min_count: int = 1) -> Template:
         """The built-in template for words in column 0, with any tags in the other columns."""
-        check_integer("columns", columns, 1)
+        checked_count("columns", columns, 1)
         return cls(built_in_templates.words(columns), min_count)
 
     @classmethod
     def characters(cls, columns: int = 1, min_count: int = 1) -> Template:
         """The built-in template for characters in column 0, as in word segmentation."""
-        check_integer("columns", columns, 1)
+        checked_count("columns", columns, 1)
         return cls(built_in_templates.characters(columns), min_count)
 
     @cached_property

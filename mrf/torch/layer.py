@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mrf.checks import checked_count
 from mrf.errors import ModelError, ZeroProbabilityError
-from mrf.learning.optimiser import check_integer
 from mrf.linear_chain.chain import ChainBatch
 from mrf.linear_chain.constraints import Constraints
 from mrf.model.potentials import LARGEST_LOG
@@ -69,7 +69,7 @@ class CRF(nn.Module):
         constraints: Constraints | Tensor = None,
         labels: Labels = None,
     ) -> None:
-        check_integer("the number of tags", num_tags, 1)
+        checked_count("the number of tags", num_tags, 1)
         super().__init__()
         self.num_tags, self.batch_first = num_tags, batch_first
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
