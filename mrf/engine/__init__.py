@@ -5,6 +5,7 @@ in use, "avx2" or "baseline"; the environment variable MRF_ENGINE=baseline force
 """
 
 import os
+from collections.abc import MutableSequence
 
 try:
     from mrf.engine.cpu import has_avx2
@@ -16,18 +17,24 @@ except ImportError as error:
     ) from error
 
 
+_AVX2_FOLDER = os.path.join(__path__[0], "avx2")
+
+
 def _choose_build() -> str:
-    folder = os.path.join(__path__[0], "avx2")
-    compiled = os.path.isdir(folder) and any(
-        name.endswith((".so", ".pyd")) for name in os.listdir(folder)
-    )
+    files = os.listdir(_AVX2_FOLDER) if os.path.isdir(_AVX2_FOLDER) else []
+    compiled = any(name.endswith((".so", ".pyd")) for name in files)
     usable = ["avx2", "baseline"] if compiled and has_avx2() else ["baseline"]
     build = os.environ.get("MRF_ENGINE") or usable[0]
     if build not in usable:
         raise ImportError(f"MRF_ENGINE is {build!r}, but this machine runs {' or '.join(usable)}")
-    if build == "avx2":
-        __path__.insert(0, folder)
     return build
 
 
+def prefer_build(package_path: MutableSequence[str]) -> None:
+    """Make a package of the engine look for its modules in the chosen build first."""
+    if BUILD == "avx2":
+        package_path.insert(0, _AVX2_FOLDER)
+
+
 BUILD = _choose_build()
+prefer_build(__path__)

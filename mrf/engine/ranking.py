@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mrf.engine import backtracking
-from mrf.engine.elimination import Elimination
+from mrf.engine.exact import backtracking
+from mrf.engine.exact.elimination import Elimination
 from mrf.engine.factors import Floats, Ints, Longs
 
 

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mrf.engine import forests
+from mrf.engine.approximate import forests
+from mrf.engine.approximate.ising import Ising
+from mrf.engine.approximate.ising_propagation import IsingPropagation
+from mrf.engine.approximate.propagation import Propagation
+from mrf.engine.approximate.wiring import Wiring
+from mrf.engine.exact.weights import Weights
 from mrf.engine.factors import Floats, Ints, Longs
-from mrf.engine.ising import Ising
-from mrf.engine.ising_propagation import IsingPropagation
-from mrf.engine.propagation import Propagation
 from mrf.engine.spans import Span
-from mrf.engine.weights import Weights
-from mrf.engine.wiring import Wiring
 from mrf.engine.workers import Workers
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.memory import require_memory

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.checks import check_number, checked_count
-from mrf.engine.dual import Dual
+from mrf.engine.search.dual import Dual
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.memory import require_memory

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.checks import check_number, checked_count
-from mrf.engine.cuts import Cut
+from mrf.engine.search.cuts import Cut
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.graph_cut import GraphCut, finish, network, refusal
 from mrf.inference.incumbent import Incumbent

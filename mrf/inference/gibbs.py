@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.checks import check_optional_counts, checked_count
+from mrf.engine.approximate.gibbs import Conditionals
+from mrf.engine.approximate.wiring import Wiring
 from mrf.engine.factors import Floats, Ints, starts_of
-from mrf.engine.gibbs import Conditionals
-from mrf.engine.wiring import Wiring
 from mrf.engine.workers import Workers
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.approximation import (

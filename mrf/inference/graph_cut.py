@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrf.engine.cuts import Cut
 from mrf.engine.factors import Ints
+from mrf.engine.search.cuts import Cut
 from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
 from mrf.inference.memory import require_memory
 from mrf.inference.query import Query

@@ -13,10 +13,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mrf.engine import dead_ends
 from mrf.engine.adjacency import Adjacency
-from mrf.engine.dual import Dual
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, starts_of
+from mrf.engine.search import dead_ends
+from mrf.engine.search.dual import Dual
 from mrf.engine.tables import log_scores
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.incumbent import ROUNDING, Incumbent

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from mrf.engine import backtracking
-from mrf.engine.bucket_tree import BucketTree
-from mrf.engine.elimination import Elimination
+from mrf.engine.exact import backtracking
+from mrf.engine.exact.bucket_tree import BucketTree
+from mrf.engine.exact.elimination import Elimination
+from mrf.engine.exact.ordering import Ordering, find_order
+from mrf.engine.exact.weights import Weights
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts_of
-from mrf.engine.ordering import Ordering, find_order
 from mrf.engine.ranking import best_assignments
-from mrf.engine.weights import Weights
 from mrf.engine.workers import Workers, worker_count
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.memory import format_bytes, require_memory, shortage

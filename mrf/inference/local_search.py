@@ -11,7 +11,7 @@ import numpy as np
 
 from mrf.checks import checked_count
 from mrf.engine.factors import FREE, Ints
-from mrf.engine.moves import Climber
+from mrf.engine.search.moves import Climber
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree

@@ -11,8 +11,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from mrf.engine.approximate.forests import spanning_forest
 from mrf.engine.factors import Factors, Floats, Ints, Longs, TableKind, starts_of
-from mrf.engine.forests import spanning_forest
 from mrf.errors import ModelError
 from mrf.inference.approximation import Approximation, Iterative, joint_by_conditioning, polished
 from mrf.inference.beliefs import Beliefs, Layout

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from mrf.engine.dual import Dual
 from mrf.engine.factors import Factors
+from mrf.engine.search.dual import Dual
 from mrf.engine.workers import worker_count
 from mrf.errors import IntractableError, ModelError
 from mrf.inference.dual_ascent import DualAscent, start_dual

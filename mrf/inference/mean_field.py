@@ -7,10 +7,10 @@ from functools import reduce
 
 import numpy as np
 
+from mrf.engine.approximate.mean_field import Product
+from mrf.engine.approximate.wiring import Wiring
 from mrf.engine.factors import Floats, Ints, starts_of
-from mrf.engine.mean_field import Product
 from mrf.engine.spans import even_spans
-from mrf.engine.wiring import Wiring
 from mrf.inference.approximation import Approximation, Iterative, empty_joint
 from mrf.inference.beliefs import Layout
 from mrf.inference.incumbent import Incumbent

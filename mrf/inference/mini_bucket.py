@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from mrf.checks import check_optional_counts
+from mrf.engine.approximate.mini_buckets import MiniBuckets
+from mrf.engine.approximate.partition import Partition
+from mrf.engine.exact.ordering import find_order
 from mrf.engine.factors import Floats, Ints, Longs
-from mrf.engine.mini_buckets import MiniBuckets
-from mrf.engine.ordering import find_order
-from mrf.engine.partition import Partition
 from mrf.engine.workers import Workers, worker_count
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.approximation import (

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mrf.engine.exact.ordering import Ordering
 from mrf.engine.factors import Flags, Ints
-from mrf.engine.ordering import Ordering
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.query import Query
 from mrf.inference.restriction import Restriction, Unrestricted

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrf.engine import pruning
+from mrf.engine.exact import pruning
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, starts_of
 from mrf.inference.memory import require_joint
 from mrf.inference.query import Query

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from mrf.engine.adjacency import Adjacency
+from mrf.engine.approximate.forests import breadth_first
 from mrf.engine.factors import FREE, Flags, Floats, Ints
-from mrf.engine.feasibility import Domains, constraints
-from mrf.engine.forests import breadth_first
+from mrf.engine.search.feasibility import Domains, constraints
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.query import Query
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mrf import learning
 from mrf.archive import Archive, archive_kind, decode_name, encode_name, open_archive, write_archive
-from mrf.engine.corpus import Features
+from mrf.engine.chain.corpus import Features
 from mrf.engine.string_table import StringTable
 from mrf.errors import FormatError
 from mrf.files import StrPath, read_bytes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrf.engine.chain_scores import Scores
+from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.spans import Span
 from mrf.engine.workers import Workers

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mrf.checks import checked_count
-from mrf.engine import chains
-from mrf.engine.chain_scores import Scores, split_sequences
+from mrf.engine.chain import chains
+from mrf.engine.chain.chain_scores import Scores, split_sequences
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.workers import worker_count
 from mrf.errors import ModelError, ZeroProbabilityError

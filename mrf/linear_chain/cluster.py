@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from mrf.engine.corpus import Features
+from mrf.engine.chain.corpus import Features
 from mrf.engine.factors import Floats
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mrf.engine.chain_scores import Scores, split_sequences
-from mrf.engine.corpus import Corpus, Targets
+from mrf.engine.chain.chain_scores import Scores, split_sequences
+from mrf.engine.chain.corpus import Corpus, Targets
 from mrf.engine.factors import Flags, Floats
 from mrf.errors import ModelError
 from mrf.model.variables import brief

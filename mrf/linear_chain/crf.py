@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mrf.checks import checked_count
-from mrf.engine.corpus import Corpus
+from mrf.engine.chain.corpus import Corpus
 from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning, ModelError
 from mrf.files import StrPath

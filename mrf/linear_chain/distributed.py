@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.bag.core import from_sequence
 
-from mrf.engine.chain_scores import split_sequences
-from mrf.engine.corpus import Features
+from mrf.engine.chain.chain_scores import split_sequences
+from mrf.engine.chain.corpus import Features
 from mrf.engine.factors import Floats, Longs, starts_of
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError

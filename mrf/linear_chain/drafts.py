@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mrf.engine.corpus import UNKNOWN, Corpus, Features, Targets
+from mrf.engine.chain.corpus import UNKNOWN, Corpus, Features, Targets
 from mrf.engine.factors import Flags, Floats, Longs
 from mrf.engine.string_table import StringTable
 from mrf.engine.workers import Workers

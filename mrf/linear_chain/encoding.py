@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
-from mrf.engine.corpus import Attributes, Corpus
+from mrf.engine.chain.corpus import Attributes, Corpus
 from mrf.engine.factors import starts_of
 from mrf.engine.string_table import StringTable
 from mrf.errors import ModelError

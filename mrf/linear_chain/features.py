@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mrf.engine import scorer
-from mrf.engine.corpus import UNKNOWN, Corpus, Features, Targets
+from mrf.engine.chain import scorer
+from mrf.engine.chain.corpus import UNKNOWN, Corpus, Features, Targets
 from mrf.engine.factors import Floats, Longs, starts_of
 from mrf.errors import IntractableError
 from mrf.learning.optimiser import unit_scales

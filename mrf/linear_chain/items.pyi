@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import Any, final
 
-from mrf.engine.corpus import Corpus
+from mrf.engine.chain.corpus import Corpus
 from mrf.engine.string_table import StringTable
 
 @final

@@ -12,14 +12,14 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from mrf.engine.buffers cimport address, doubles, longs, prefetch
-from mrf.engine.scorer cimport drop_absent
+from mrf.engine.chain.scorer cimport drop_absent
 from mrf.engine.string_table cimport StringTable, TextBuffer
 
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from mrf.engine.corpus import Attributes, Corpus
+from mrf.engine.chain.corpus import Attributes, Corpus
 from mrf.errors import ModelError
 
 cdef extern from "Python.h":

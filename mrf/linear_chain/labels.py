@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrf.engine.corpus import UNKNOWN, Corpus, Targets
+from mrf.engine.chain.corpus import UNKNOWN, Corpus, Targets
 from mrf.engine.factors import Floats
 from mrf.errors import ModelError
 from mrf.linear_chain.encoding import Encoder, checked_sequences

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from mrf.engine.chain_scores import split_sequences, token_work
-from mrf.engine.corpus import Corpus, Features, Targets
+from mrf.engine.chain.chain_scores import split_sequences, token_work
+from mrf.engine.chain.corpus import Corpus, Features, Targets
+from mrf.engine.chain.shard import Shard, fill_table, new_table
 from mrf.engine.factors import Floats
 from mrf.engine.interruption import map_until_interrupted
-from mrf.engine.shard import Shard, fill_table, new_table
 from mrf.engine.workers import Workers
 
 _SHARD_WORK = 2_000_000  # in multiply-adds: less does not pay for waking a thread

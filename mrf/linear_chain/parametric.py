@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mrf.engine.chain_scores import Scores
+from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats, Longs
 from mrf.errors import ConvergenceWarning, ModelError
 from mrf.learning.optimiser import Settings, minimise, unit_scales

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mrf.engine.corpus import UNKNOWN, Attributes, Corpus, Targets
+from mrf.engine.chain.corpus import UNKNOWN, Attributes, Corpus, Targets
 from mrf.engine.factors import Longs, starts_of
 from mrf.linear_chain.drafts import Names, TrainingData
 from mrf.linear_chain.features import Counts

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mrf.engine.chain_scores import Scores, map_sequences
-from mrf.engine.corpus import Corpus, Features
+from mrf.engine.chain.chain_scores import Scores, map_sequences
+from mrf.engine.chain.corpus import Corpus, Features
+from mrf.engine.chain.scorer import Scorer
 from mrf.engine.factors import Floats, Ints, starts_of
-from mrf.engine.scorer import Scorer
 from mrf.engine.string_table import StringTable
 from mrf.errors import ZeroProbabilityError
 from mrf.linear_chain.chain import ChainBatch

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrf.engine import online
-from mrf.engine.corpus import Corpus, Features, Targets
+from mrf.engine.chain import online
+from mrf.engine.chain.corpus import Corpus, Features, Targets
 from mrf.engine.factors import Floats, Longs
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError

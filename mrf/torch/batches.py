@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mrf.engine.chain_scores import Scores, map_sequences, split_sequences
+from mrf.engine.chain.chain_scores import Scores, map_sequences, split_sequences
 from mrf.engine.factors import Flags, Floats
 from mrf.model.potentials import LARGEST_LOG
 from mrf.torch.bridge import Arrays, are_scores, to_doubles

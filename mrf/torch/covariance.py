@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from mrf.engine.chain_scores import Scores
+from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats
 
 # A number for each sequence, and a derivative for the emissions and for the transitions.

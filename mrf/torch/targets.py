@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrf.engine.chain_scores import Scores
+from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Flags, Floats, Longs
 from mrf.linear_chain.chain import ChainBatch
 from mrf.torch.covariance import Answer, covariances

@@ -7,8 +7,8 @@ from map_models import best_score, noisy_blocks, tree_score
 from random_models import model_of, random_evidence
 
 import mrf
-from mrf.engine.cuts import Cut
 from mrf.engine.factors import Factors
+from mrf.engine.search.cuts import Cut
 from mrf.inference.expansion import Expansion
 from mrf.inference.graph_cut import GraphCut, finish
 from mrf.inference.junction_tree import JunctionTree

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import mrf
-from mrf.engine import chains
-from mrf.engine.chain_scores import map_sequences
+from mrf.engine.chain import chains
+from mrf.engine.chain.chain_scores import map_sequences
 from mrf.linear_chain import Chain, ChainBatch
 
 NO = -np.inf

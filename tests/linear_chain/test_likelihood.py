@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
-from mrf.engine import online
-from mrf.engine.corpus import Attributes, Corpus, Targets
+from mrf.engine.chain import online
+from mrf.engine.chain.corpus import Attributes, Corpus, Targets
 from mrf.engine.factors import starts_of
 from mrf.engine.string_table import StringTable
 from mrf.engine.workers import Workers

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mrf.engine.chain_scores import token_work
-from mrf.engine.corpus import Corpus
+from mrf.engine.chain.chain_scores import token_work
+from mrf.engine.chain.corpus import Corpus
 from mrf.engine.factors import Floats, Ints
 from mrf.errors import FormatError
 from mrf.io.corpora.blocks import Block, Layout

@@ -1,0 +1,14 @@
+from typing import final
+
+from mrf.engine.approximate.ising import Ising
+from mrf.engine.factors import Floats
+from mrf.engine.spans import Span
+
+@final
+class IsingPropagation:
+    factor_spans: list[Span]
+    variable_spans: list[Span]
+    def __init__(self, model: Ising, maximise: bool) -> None: ...
+    def gather(self, span: Span) -> None: ...
+    def send(self, span: Span, damping: float) -> float: ...
+    def write_messages(self, out: Floats) -> None: ...

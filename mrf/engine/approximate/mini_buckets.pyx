@@ -1,0 +1,353 @@
+# build: avx2
+"""Weighted mini-bucket elimination (Liu and Ihler, 2011).
+
+Each of a bucket's R mini-buckets sends m(s) = w log sum_x exp(f(x, s) / w) with w = 1 / R. By
+Hoelder's inequality, the messages add up to at least the bucket's own. Shifts that add up to zero
+move weight between the mini-buckets, and the bound is tightest when their marginals agree.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
+
+from mrf.engine.adjacency cimport Link
+from mrf.engine.buffers cimport address, doubles, ints, longs
+from mrf.engine.elementary cimport fast_exp, fast_log
+from mrf.engine.exact.contraction cimport LOG_SUM, MAX_PLUS, Clique, Contraction, Table, table_size
+from mrf.engine.exact.shares cimport distribute_shared, eliminate_shared
+from mrf.engine.factor_view cimport (
+    DENSE,
+    FactorView,
+    arity_of,
+    kind_of,
+    log_weight,
+    scope_of,
+    values_of,
+    view_factors,
+)
+from mrf.engine.ranges cimport Range, empty_range
+from mrf.engine.rows cimport (
+    add_varying,
+    entry_count,
+    mean_log,
+    peak_of,
+    pick,
+    softmax,
+    write_logs,
+)
+from mrf.engine.semiring cimport SumProduct, best_state, fill, scale
+
+import numpy as np
+
+from mrf.engine.factors import starts_of
+
+cdef enum:
+    SMALLEST_SHARED = 1 << 16  # entries of a message that is worth several threads
+
+cdef double LEAST_MARGINAL = 1e-20  # keeps the shifts finite
+
+
+@cython.final
+cdef class MiniBuckets:
+    """The tables of a `Partition`. Buckets are numbered by their variable's place in the order."""
+
+    cdef FactorView view
+    cdef const int32_t* fixed
+    cdef const int32_t* order
+    cdef const int64_t* bucket_starts
+    cdef const int64_t* input_starts
+    cdef const int32_t* inputs
+    cdef int64_t bucket_count, factor_count, most_states, most_input_entries
+    cdef double* marginals  # of the messages' and shifts' variables, laid out as the tables are
+    cdef double* scaled
+    cdef double* spare
+    cdef Clique clique
+    cdef list contractions, arrays
+    cdef object roots, tables
+
+    def __init__(self, partition, fixed, int thread_count):
+        self.tables = partition.tables()
+        view_factors(&self.view, self.tables)
+        bucket_starts, input_starts, inputs, self.roots = partition.layout()
+        self.factor_count = self.view.factor_count - 2 * (len(input_starts) - 1)
+        self.bucket_count = len(partition.order)
+        self.most_input_entries = partition.most_input_entries
+        self.most_states = self.tables.cardinalities.max(initial=1)
+        marginals, scaled = np.ones(len(self.tables.values)), np.empty(self.most_input_entries)
+        spare = np.empty(max(self.most_states, np.diff(self.tables.table_starts).max(initial=0)))
+        views = np.empty(np.diff(input_starts).max(initial=0) * sizeof(Table), np.uint8)
+        self.arrays = [
+            fixed, partition.order, bucket_starts, input_starts, inputs, marginals, scaled, spare,
+            views,
+        ]
+        self.fixed, self.order, self.inputs = ints(fixed), ints(partition.order), ints(inputs)
+        self.bucket_starts, self.input_starts = longs(bucket_starts), longs(input_starts)
+        self.marginals, self.spare = doubles(marginals), doubles(spare)
+        self.scaled, self.clique.inputs = doubles(scaled), <Table*>address(views, 1)
+        self.clique.cardinalities, self.clique.fixed = self.view.cardinalities, self.fixed
+        self.contractions = [Contraction(self.view.variable_count) for _ in range(thread_count)]
+
+    def forward(self, double step, workers, bint maximise=False):
+        """Move the shifts by `step` towards agreement, send every message, and return the bound."""
+        cdef int64_t bucket, part, message
+        for bucket in range(self.bucket_count):
+            if step > 0 and weight_of(self, bucket) < 1:
+                match_marginals(self, bucket, step, workers)
+            for part in range(self.bucket_starts[bucket], self.bucket_starts[bucket + 1]):
+                message = message_of(self, part)
+                eliminate(self, bucket, part, maximise, logs_of(self, message), workers)
+                if weight_of(self, bucket) < 1 and not maximise:
+                    write_logs(&self.view, message, weight_of(self, bucket), logs_of(self, message))
+        return sum([log_weight(&self.view, root, self.fixed) for root in self.roots], 0.0)
+
+    def backward(self, workers):
+        """Find the marginals of the messages' variables. Returns the free ones', end to end."""
+        starts = starts_of(self.tables.cardinalities)
+        beliefs = np.zeros(starts[self.view.variable_count])
+        cdef int64_t bucket, part, index, table
+        cdef double* belief
+        for table in self.roots:
+            marginal_of(self, table)[0] = 1
+        for bucket in range(self.bucket_count - 1, -1, -1):
+            belief = doubles(beliefs) + longs(starts)[self.order[bucket]]
+            for part in range(self.bucket_starts[bucket], self.bucket_starts[bucket + 1]):
+                load(self, bucket, part, False)
+                for index in range(self.clique.input_count - 1):
+                    if self.inputs[self.input_starts[part] + index] >= self.factor_count:
+                        ask_for_marginal(self, part, index)
+                distribute(self, part, belief, workers)
+            scale(<SumProduct*>NULL, belief, weight_of(self, bucket), states_of(self, bucket))
+        return beliefs
+
+    def expected_log(self, workers):
+        """After `backward`, the factors' expected log weight under the mini-buckets' marginals."""
+        room = np.empty(self.most_input_entries)
+        cdef int64_t bucket, part, index, size
+        cdef double* marginal
+        cdef double expected = sum(
+            [log_weight(&self.view, t, self.fixed) for t in self.roots if t < self.factor_count]
+        )
+        for bucket in range(self.bucket_count):
+            for part in range(self.bucket_starts[bucket], self.bucket_starts[bucket + 1]):
+                load(self, bucket, part, False)
+                marginal = doubles(room)
+                for index in range(self.clique.input_count):
+                    size = table_size(self.clique.inputs + index, self.view.cardinalities)
+                    fill(marginal, 0, size)
+                    self.clique.inputs[index].marginal = marginal
+                    marginal += size
+                fill(self.spare, 0, states_of(self, bucket))
+                distribute(self, part, self.spare, workers)
+                expected += weight_of(self, bucket) * factors_mean_log(self, part)
+        return expected
+
+    def decode(self, states):
+        """Give each variable, the last first, the state that its bucket's tables like best."""
+        cdef int32_t* state = ints(states)
+        cdef int64_t bucket
+        for bucket in range(self.bucket_count - 1, -1, -1):
+            condition(self, bucket, state, self.spare)
+            state[self.order[bucket]] = best_state(self.spare, states_of(self, bucket))
+
+    def extend(self, int64_t bucket, particles, log_weights, uniforms):
+        """Draw the variables of the buckets before `bucket`, last first, for each row of particles.
+
+        A draw replaces a bucket's messages by the true sum of its tables, and the particle's weight
+        changes by their ratio. It stops early, and returns the last bucket done, if the weights
+        grow uneven. `uniforms` is (buckets, particles). Several threads may run it at once.
+        """
+        cdef int64_t i, count = len(particles), stride = particles.shape[1]
+        cdef int32_t* states = ints(particles)
+        cdef double* logs = doubles(log_weights)
+        cdef const double* uniform = doubles(uniforms)
+        row_array = np.empty(self.most_states)
+        cdef double* row = doubles(row_array)
+        with nogil:
+            while bucket > 0:
+                bucket -= 1
+                for i in range(count):
+                    if logs[i] > -INFINITY:
+                        logs[i] += draw(
+                            self, bucket, states + i * stride, uniform[bucket * count + i], row
+                        )
+                if weight_of(self, bucket) < 1 and is_uneven(logs, count):
+                    break
+        return bucket
+
+
+cdef inline double weight_of(MiniBuckets m, int64_t bucket) noexcept nogil:
+    return 1.0 / (m.bucket_starts[bucket + 1] - m.bucket_starts[bucket])
+
+
+cdef inline int64_t states_of(MiniBuckets m, int64_t bucket) noexcept nogil:
+    return m.view.cardinalities[m.order[bucket]]
+
+
+cdef inline int64_t message_of(MiniBuckets m, int64_t part) noexcept nogil:
+    return m.factor_count + 2 * part
+
+
+cdef inline int64_t shift_of(MiniBuckets m, int64_t part) noexcept nogil:
+    return message_of(m, part) + 1
+
+
+cdef inline double* logs_of(MiniBuckets m, int64_t table) noexcept nogil:
+    return <double*>values_of(&m.view, table)
+
+
+cdef inline double* marginal_of(MiniBuckets m, int64_t table) noexcept nogil:
+    return m.marginals + (values_of(&m.view, table) - m.view.values)
+
+
+cdef void load(MiniBuckets m, int64_t bucket, int64_t part, bint maximise) noexcept:
+    """Make `clique` a mini-bucket, with its inputs over its weight."""
+    cdef double multiplier = 1 if maximise else 1 / weight_of(m, bucket)
+    cdef double* scaled = m.scaled
+    cdef int64_t index, table
+    m.clique.ring, m.clique.variable = MAX_PLUS if maximise else LOG_SUM, m.order[bucket]
+    m.clique.separator = scope_of(&m.view, message_of(m, part))
+    m.clique.width = arity_of(&m.view, message_of(m, part))
+    m.clique.input_count = m.input_starts[part + 1] - m.input_starts[part]
+    for index in range(m.clique.input_count):
+        table = m.inputs[m.input_starts[part] + index]
+        m.clique.inputs[index] = Table(
+            values_of(&m.view, table), NULL, scope_of(&m.view, table), arity_of(&m.view, table)
+        )
+        if multiplier != 1 or kind_of(&m.view, table) != DENSE:
+            write_logs(&m.view, table, multiplier, scaled)
+            m.clique.inputs[index].values = scaled
+            scaled += entry_count(&m.view, table)
+
+
+cdef void ask_for_marginal(MiniBuckets m, int64_t part, int64_t index) noexcept:
+    cdef int64_t table = m.inputs[m.input_starts[part] + index]
+    m.clique.inputs[index].marginal = marginal_of(m, table)
+    fill(marginal_of(m, table), 0, entry_count(&m.view, table))
+
+
+cdef double factors_mean_log(MiniBuckets m, int64_t part) noexcept:
+    cdef int64_t index, size
+    cdef double result = 0
+    cdef Table* table
+    for index in range(m.clique.input_count):
+        table = m.clique.inputs + index
+        if m.inputs[m.input_starts[part] + index] < m.factor_count:
+            size = table_size(table, m.view.cardinalities)
+            result += mean_log(table.marginal, table.values, size)
+    return result
+
+
+cdef Contraction prepare_alone(MiniBuckets m, int64_t part):
+    """A contraction for the loaded mini-bucket, or None if that is worth several threads."""
+    PyErr_CheckSignals()
+    if entry_count(&m.view, message_of(m, part)) >= SMALLEST_SHARED:
+        return None
+    cdef Contraction contraction = m.contractions[0]
+    contraction.prepare(&m.clique, 1)
+    return contraction
+
+
+cdef int eliminate(
+    MiniBuckets m, int64_t bucket, int64_t part, bint maximise, double* out, workers
+) except -1:
+    cdef Range unused = empty_range()
+    load(m, bucket, part, maximise)
+    cdef Contraction alone = prepare_alone(m, part)
+    if alone is None:
+        eliminate_shared(&m.clique, out, m.contractions, workers)
+    else:
+        alone.eliminate(0, alone.block_count, out, &unused)
+    return 0
+
+
+cdef int distribute(MiniBuckets m, int64_t part, double* belief, workers) except -1:
+    cdef const double* separator = marginal_of(m, message_of(m, part))
+    cdef Contraction alone = prepare_alone(m, part)
+    if alone is None:
+        return distribute_shared(&m.clique, separator, belief, m.contractions, workers)
+    alone.distribute(0, alone.block_count, separator, belief)
+    return 0
+
+
+cdef int match_marginals(MiniBuckets m, int64_t bucket, double step, workers) except -1:
+    """Shift each mini-bucket's marginal on the shared variables towards their geometric mean."""
+    cdef int64_t part, i, first = m.bucket_starts[bucket], stop = m.bucket_starts[bucket + 1]
+    cdef int64_t size = entry_count(&m.view, shift_of(m, first))
+    cdef double weight = weight_of(m, bucket)
+    cdef double* mean = m.spare
+    cdef double* marginal
+    cdef double* shift
+    for part in range(first, stop):
+        find_shared_marginal(m, bucket, part, workers)
+    fill(mean, 0, size)
+    for part in range(first, stop):
+        marginal = marginal_of(m, shift_of(m, part))
+        for i in range(size):
+            marginal[i] = fast_log(marginal[i] + LEAST_MARGINAL)
+            mean[i] += weight * marginal[i]
+    for part in range(first, stop):
+        marginal, shift = marginal_of(m, shift_of(m, part)), logs_of(m, shift_of(m, part))
+        for i in range(size):
+            shift[i] += step * weight * (mean[i] - marginal[i])
+    return 0
+
+
+cdef int find_shared_marginal(MiniBuckets m, int64_t bucket, int64_t part, workers) except -1:
+    """The separator's marginal from the last pass follows the change in the message since."""
+    cdef int64_t i, size = entry_count(&m.view, message_of(m, part))
+    cdef const double* old = logs_of(m, message_of(m, part))
+    cdef double* separator = marginal_of(m, message_of(m, part))
+    cdef double* new = m.spare
+    cdef double multiplier = 1 / weight_of(m, bucket), change
+    eliminate(m, bucket, part, False, new, workers)
+    for i in range(size):
+        change = new[i] - multiplier * old[i] if old[i] > -INFINITY else -INFINITY
+        new[i] = change + fast_log(separator[i] + 1e-300)
+    softmax(new, separator, size)
+    ask_for_marginal(m, part, m.clique.input_count - 1)
+    fill(m.spare, 0, states_of(m, bucket))
+    return distribute(m, part, m.spare, workers)
+
+
+cdef inline double condition(
+    MiniBuckets m, int64_t bucket, const int32_t* states, double* row
+) noexcept nogil:
+    """The sum of a bucket's tables for each state of its variable, less the number returned."""
+    cdef int64_t part, index
+    cdef double common = 0
+    cdef Link link
+    fill(row, 0, states_of(m, bucket))
+    for part in range(m.bucket_starts[bucket], m.bucket_starts[bucket + 1]):
+        for index in range(m.input_starts[part], m.input_starts[part + 1] - 1):  # shifts cancel
+            link = Link(m.inputs[index], 0)
+            while scope_of(&m.view, link.factor)[link.axis] != m.order[bucket]:
+                link.axis += 1
+            common += add_varying(&m.view, link, states, row)
+    return common
+
+
+cdef inline double draw(
+    MiniBuckets m, int64_t bucket, int32_t* states, double uniform, double* row
+) noexcept nogil:
+    """Draw a bucket's variable, and return the log of the change in weight."""
+    cdef double gain = condition(m, bucket, states, row)
+    cdef int64_t part
+    gain += softmax(row, row, states_of(m, bucket))
+    states[m.order[bucket]] = pick(row, states_of(m, bucket), uniform)
+    if weight_of(m, bucket) == 1:
+        return 0
+    for part in range(m.bucket_starts[bucket], m.bucket_starts[bucket + 1]):
+        gain -= log_weight(&m.view, message_of(m, part), states)
+    return gain
+
+
+cdef bint is_uneven(const double* logs, int64_t count) noexcept nogil:
+    """Whether some weights are worth fewer than half as many equal ones."""
+    cdef double weight, mass = 0, squares = 0, peak = peak_of(logs, count)
+    cdef int64_t i
+    for i in range(count):
+        weight = fast_exp(logs[i] - peak)
+        mass += weight
+        squares += weight * weight
+    return 2 * mass * mass < count * squares

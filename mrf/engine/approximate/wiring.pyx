@@ -1,0 +1,71 @@
+"""Where the messages of a factor graph are kept, and how their work is cut into tasks."""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from mrf.engine.adjacency cimport Adjacency, Link
+from mrf.engine.approximate.factor_messages cimport scratch_for
+from mrf.engine.buffers cimport longs
+from mrf.engine.factor_view cimport DENSE, FactorView, arity_of, kind_of, scope_of, view_factors
+from mrf.engine.rows cimport entry_count
+from mrf.engine.structured cimport PairTable, band_of, pair_table
+
+from itertools import pairwise
+
+import numpy as np
+
+from mrf.engine.spans import even_spans
+
+
+@cython.final
+cdef class Wiring:
+    """A message from each factor on two or more variables to each of them. It holds no table."""
+
+    def __init__(self, factors):
+        cdef FactorView view
+        view_factors(&view, factors)
+        self.adjacency = Adjacency(factors)
+        starts, work = np.zeros((2, view.factor_count + 1), np.int64)
+        places = np.empty(self.adjacency.starts[view.variable_count], np.int64)
+        self.arrays = [starts, places]
+        self.message_starts, self.link_places = longs(starts), longs(places)
+        measure_factors(self, &view, longs(starts), longs(work))
+        place_messages(self, &view, longs(places))
+        self.message_size = starts[view.factor_count]
+        self.seconds = 1e-9 * (work[view.factor_count] + 20 * view.variable_count + 1)
+        cuts = np.searchsorted(work, [first for first, _ in even_spans(work[view.factor_count], 1)])
+        self.factor_spans = list(pairwise([*cuts.tolist(), view.factor_count]))
+        self.variable_spans = even_spans(
+            view.variable_count, 10 + self.message_size / max(1, view.variable_count)
+        )
+
+
+cdef void measure_factors(
+    Wiring wiring, const FactorView* view, int64_t* starts, int64_t* work
+) noexcept nogil:
+    """Running totals of the factors' message sizes, and of their cost in nanoseconds or so."""
+    cdef int64_t factor, axis, size, cost
+    cdef PairTable table
+    for factor in range(view.factor_count):
+        size = cost = 0
+        if arity_of(view, factor) > 1:
+            for axis in range(arity_of(view, factor)):
+                size += view.cardinalities[scope_of(view, factor)[axis]]
+            if kind_of(view, factor) == DENSE:
+                cost = 40 + 3 * size + entry_count(view, factor)
+            else:
+                table = pair_table(view, factor, 1)
+                cost = 40 + (3 + band_of(&table)) * size
+            wiring.most_message_size = max(wiring.most_message_size, size)
+            wiring.most_scratch = max(wiring.most_scratch, scratch_for(view, factor))
+        starts[factor + 1], work[factor + 1] = starts[factor] + size, work[factor] + cost
+
+
+cdef void place_messages(Wiring wiring, const FactorView* view, int64_t* places) noexcept nogil:
+    cdef int64_t index, axis
+    cdef Link link
+    for index in range(wiring.adjacency.starts[view.variable_count]):
+        link = wiring.adjacency.links[index]
+        places[index] = wiring.message_starts[link.factor]
+        for axis in range(link.axis):
+            places[index] += view.cardinalities[scope_of(view, link.factor)[axis]]

@@ -1,0 +1,11 @@
+from mrf.engine.exact.elimination import Elimination
+from mrf.engine.factors import Floats, Ints
+
+def complete(
+    run: Elimination,
+    states: Ints,
+    decided: int = 0,
+    losses: Floats | None = None,
+) -> None: ...
+def decision_order(run: Elimination) -> Ints: ...
+def draw(run: Elimination, samples: Ints, uniforms: Floats) -> None: ...

@@ -1,0 +1,105 @@
+# build: avx2
+"""Reading assignments off a collected bucket tree, from the roots down.
+
+Given the states of its separator, a bucket's inputs give its variable's conditional weights.
+"""
+
+from libc.stdint cimport int32_t, int64_t
+
+from mrf.engine.buffers cimport doubles, ints
+from mrf.engine.elementary cimport fast_exp
+from mrf.engine.exact.contraction cimport MAX_PLUS, SUM_PRODUCT, Clique, Table
+from mrf.engine.exact.elimination cimport Elimination
+from mrf.engine.semiring cimport MaxPlus, Semiring, SumProduct, best_state, fill, one, times, total
+
+import numpy as np
+
+
+def complete(Elimination run, states, int64_t decided=0, losses=None):
+    """Give each maximised variable its best state, after the first `decided` in `decision_order`.
+
+    If asked, also write how much each other state of each of those variables would lose.
+    `losses` has all variables' states end to end; a chosen state's entry is left as it is.
+    """
+    cdef int32_t* assignment = ints(states)
+    cdef double* loss = doubles(losses)
+    cdef double* scores = run.pair.vector
+    cdef int64_t index, state, best, variable
+    with nogil:
+        for index in range(run.tree.bucket_count - 1 - decided, -1, -1):
+            if run.rings[index] != MAX_PLUS:
+                continue
+            run.load(index)
+            variable = run.clique.variable
+            conditional(<MaxPlus*>NULL, &run.clique, assignment, scores)
+            assignment[variable] = best = best_state(scores, run.view.cardinalities[variable])
+            for state in range(run.view.cardinalities[variable] if loss != NULL else 0):
+                if state != best:
+                    loss[run.state_starts[variable] + state] = scores[best] - scores[state]
+
+
+def decision_order(Elimination run):
+    """The tree's variables, each after those of its separator."""
+    order = np.empty(run.tree.bucket_count, np.int32)
+    cdef int32_t* variables = ints(order)
+    cdef int64_t step
+    for step in range(run.tree.bucket_count):
+        variables[step] = run.buckets[run.tree.bucket_count - 1 - step].variable
+    return order
+
+
+def draw(Elimination run, samples, uniforms):
+    """Fill in rows of `samples`, with one of the (buckets, rows) `uniforms` for each choice."""
+    cdef int32_t* first = ints(samples)
+    cdef const double* uniform = doubles(uniforms)
+    cdef double* weights = run.pair.vector
+    cdef int32_t* assignment
+    cdef int64_t index, row, states, rows = len(samples)
+    with nogil:
+        for index in range(run.tree.bucket_count - 1, -1, -1):
+            run.load(index)
+            states = run.view.cardinalities[run.clique.variable]
+            for row in range(rows):
+                assignment = first + row * run.view.variable_count
+                if run.clique.ring == SUM_PRODUCT:
+                    conditional(<SumProduct*>NULL, &run.clique, assignment, weights)
+                else:
+                    conditional(<MaxPlus*>NULL, &run.clique, assignment, weights)
+                    exponentiate(weights, states)
+                assignment[run.clique.variable] = pick(weights, states, uniform[index * rows + row])
+
+
+cdef inline void conditional(
+    Semiring* ring, const Clique* clique, const int32_t* assignment, double* out
+) noexcept nogil:
+    cdef int64_t index, slot, state, offset, stride, own_stride = 0
+    cdef int64_t states = clique.cardinalities[clique.variable]
+    cdef const Table* table
+    fill(out, one(ring), states)
+    for index in range(clique.input_count):
+        table, offset, stride = clique.inputs + index, 0, 1
+        for slot in range(table.arity - 1, -1, -1):
+            if table.scope[slot] == clique.variable:
+                own_stride = stride
+            else:
+                offset += stride * assignment[table.scope[slot]]
+            stride *= clique.cardinalities[table.scope[slot]]
+        for state in range(states):
+            out[state] = times(ring, out[state], table.values[offset + state * own_stride])
+
+
+cdef inline void exponentiate(double* logs, int64_t states) noexcept nogil:
+    cdef double peak = total(<MaxPlus*>NULL, logs, states)
+    cdef int64_t state
+    for state in range(states):
+        logs[state] = fast_exp(logs[state] - peak)
+
+
+cdef inline int64_t pick(const double* weights, int64_t states, double uniform) noexcept nogil:
+    """The state where the running sum passes a share of the total; never one of weight zero."""
+    cdef double remaining = uniform * total(<SumProduct*>NULL, weights, states)
+    cdef int64_t state, chosen = 0
+    for state in range(states):
+        chosen = state if (remaining >= 0) & (weights[state] > 0) else chosen
+        remaining -= weights[state]
+    return chosen

@@ -1,0 +1,36 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+from mrf.engine.exact.bucket_tree cimport Bucket, BucketTree
+from mrf.engine.exact.contraction cimport Clique, Contraction
+from mrf.engine.exact.messages cimport Form, LogTotal
+from mrf.engine.exact.pair cimport Pair
+from mrf.engine.exact.weights cimport Weights
+from mrf.engine.factor_view cimport FactorView
+
+
+@cython.final
+cdef class Elimination:
+    cdef BucketTree tree
+    cdef Bucket* buckets
+    cdef FactorView view
+    cdef Weights weights
+    cdef const int64_t* state_starts
+    cdef const uint8_t* maximised
+    cdef bint keeps_messages
+    cdef uint8_t* rings  # the one that each bucket chose
+    cdef Form* forms  # of each bucket's message
+    cdef double* arena  # the messages
+    cdef double* inboxes  # for each variable, a Form and the product of the messages on it alone
+    cdef double* outbox  # a message on one variable or none, if they are not kept
+    cdef LogTotal total
+    cdef Clique clique
+    cdef Pair pair
+    cdef Contraction contraction
+    cdef double* marginals
+    cdef double* separator_marginals
+    cdef double* factor_marginals
+    cdef const int64_t* factor_places
+    cdef list contractions, arrays
+
+    cdef void load(self, int64_t index) noexcept nogil

@@ -1,0 +1,14 @@
+from mrf.engine.exact.contraction cimport Clique
+from mrf.engine.ranges cimport Range
+
+
+cdef Range eliminate_shared(
+    const Clique* clique, double* message, list contractions, workers
+) except *
+cdef int distribute_shared(
+    const Clique* clique,
+    const double* separator_marginal,
+    double* marginal,
+    list contractions,
+    workers,
+) except -1
