@@ -126,6 +126,11 @@ def test_a_failed_run_keeps_the_earlier_model(options, text, message):
     assert {path.name: path.read_text() for path in Path().iterdir()} == files
 
 
+def test_held_out_data_with_other_labels_is_refused():
+    Path("dev").write_text("the DT X\ndog NN Y\n")
+    assert "dev: its labels" in refusal("train", "-", "-o", "model", "--dev", "dev", stdin=CHUNKS)
+
+
 def test_a_corpus_is_not_taken_for_the_output():
     for name in "a.conll", "b.conll":
         Path(name).write_text(CHUNKS)

@@ -32,7 +32,7 @@ def command(
     mark no spans, of each label.
     """
     from mrf.cli.scores import as_data, headline, reports
-    from mrf.io.corpora.conventions import Conventions
+    from mrf.io.corpora.conventions import Conventions, check_scorable
     from mrf.io.corpora.reader import labelled_blocks
     from mrf.io.corpora.tagging import encode
 
@@ -45,7 +45,7 @@ def command(
         states = tagger.decode(encode(tagger, block), jobs)
         gold += block.labels()
         found += block.by_sentence([conventions.labels[state] for state in states.tolist()])
-    conventions.check_labels(corpus, gold)
+    check_scorable(corpus, gold, conventions.labels)
     tokens, spans = reports(gold, found, strict, scheme)
     scores = as_data(len(gold), tokens, spans)
     if style == "json":

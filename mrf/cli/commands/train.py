@@ -66,7 +66,7 @@ def command(
 
     A model that is already at the output's place stays until the new one is complete.
     """
-    from mrf.io.corpora.conventions import METADATA_KEY, describe
+    from mrf.io.corpora.conventions import METADATA_KEY, check_scorable, describe
 
     began = time.perf_counter()
     check_output(output, [*corpora, template, dev])
@@ -84,6 +84,8 @@ def command(
         held_out = None if dev is None else read(dev, like=corpus)
         labels = {label for labels in corpus.labels for label in labels} - {None}
         _check_labels(corpora[0], corpus, labels, are_chosen=reading["label_column"] is not None)
+        if dev is not None and held_out is not None:
+            check_scorable(dev, held_out.labels, sorted(labels))
 
         description = describe(corpus)
         if template is None and corpus.layout.format != "crfsuite":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -36,6 +36,16 @@ def describe(corpus: LabelledCorpus) -> dict[str, Any]:
         "characters": sum(len(token) == 1 for token in tokens) > 0.9 * len(tokens),
         "marked_tokens": marked_tokens(tokens),
     }
+
+
+def check_scorable(path: StrPath, y: list[list[Any]], labels: Sequence[str]) -> None:
+    """Refuse to score a file by a column that cannot be the model's."""
+    given = dict.fromkeys(chain.from_iterable(y))
+    if not given:
+        raise FormatError.at(name_of(path), None, "has no sentences")
+    if given.keys().isdisjoint(labels):
+        cause = f"its labels {brief(list(given))} are not the model's {brief(labels)}"
+        raise FormatError.at(name_of(path), None, f"{cause}; see --label-column")
 
 
 @dataclass(frozen=True)
@@ -114,15 +124,6 @@ class Conventions:
                 f"{format!r}, gives {len(layout.columns)}; see --columns and --input-format"
             )
         return sample, pieces, layout
-
-    def check_labels(self, path: StrPath, y: list[list[Any]]) -> None:
-        """Refuse to score a file by a column that cannot be the model's."""
-        given = dict.fromkeys(chain.from_iterable(y))
-        if not given:
-            raise FormatError.at(name_of(path), None, "has no sentences")
-        if given.keys().isdisjoint(self.labels):
-            cause = f"its labels {brief(list(given))} are not the model's {brief(self.labels)}"
-            raise FormatError.at(name_of(path), None, f"{cause}; see --label-column")
 
     def _format(self, sample: Sample, labelled: bool) -> str:
         if not self.needed:
