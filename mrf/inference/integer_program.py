@@ -104,7 +104,7 @@ def solve(program: Program) -> Outcome:
         result = milp(
             np.append(np.zeros(starts[-1]), np.minimum(scale * costs, _LARGEST_COST)),
             integrality=np.arange(starts[-1] + len(costs)) < starts[-1],
-            bounds=Bounds(0, 1),
+            bounds=Bounds(0.0, 1.0),
             constraints=constraints,
             options=options,
         )

@@ -60,7 +60,7 @@ class AllPairs:
         self._owners = np.repeat(np.arange(len(counts)), counts)
         # Scores count from each variable's first state, whose indicator is 1 minus the others'.
         firsts = starts_of(counts)[:-1]
-        others = sparse.eye_array(len(self._owners), format="csr")
+        others = sparse.csr_array(sparse.eye_array(len(self._owners)))
         self._firsts = np.bincount(firsts, minlength=len(self._owners)).astype(float)
         self._contrasts: Any = (
             others[ranges(firsts + 1, counts - 1)] - others[firsts.repeat(counts - 1)]

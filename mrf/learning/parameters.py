@@ -57,7 +57,7 @@ class Parameters(NamedTuple):
         is_learned = np.repeat(is_dense, np.diff(factors.table_starts)) & (factors.values > -np.inf)
         is_learned[firsts[~is_dense]] = True
         learned = np.flatnonzero(is_learned)
-        choice = sparse.eye_array(len(is_learned), format="csc")[:, learned].tocsr()
+        choice: Any = sparse.csr_array(sparse.eye_array(len(is_learned)))[:, learned]
         blank = factors._replace(values=np.where(is_learned, 0, factors.values))
         # A structured table is linear in its first number, so its feature is the table for 1.
         units = factors._replace(values=np.where(is_learned, 1, factors.values)).dense().values
