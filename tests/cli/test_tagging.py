@@ -177,7 +177,16 @@ def test_conllu_keeps_all_but_the_label():
     lines = run("tag", "model", "--confidence", stdin=blank).splitlines()
     assert lines[3].startswith("2\tle\tle\tDET\t_\tGender=Masc\t3\tdet\t_\tConfidence=0.")
     assert "\tSpaceAfter=No|Confidence=0." in lines[4]
+    assert run("tag", "model", "--confidence", stdin="\n".join(lines) + "\n").splitlines() == lines
     assert run("tag", "model", "-n", 2, stdin=blank * 2).count("# text = du pain\n1-2") == 4
+
+
+def test_a_column_of_token_numbers_is_not_the_word():
+    train("1 a X\n2 b Y\n3 b Y\n\n1 b Y\n2 a X\n\n" * 3)
+    assert run("tag", "model", stdin="b a\n") == "b\tY\na\tX\n\n"
+    assert run("tag", "model", stdin="1\tb\n2\ta\n\n") == "1\tb\tY\n2\ta\tX\n\n"
+    Path("digits").write_text("7 CD X\n5 CD Y\n")
+    assert mrf.io.read_corpus("digits").layout.columns == (0, 1)
 
 
 def test_word_and_tag_lines():

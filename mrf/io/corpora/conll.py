@@ -26,6 +26,7 @@ from mrf.io.corpora.pieces import BLANK_LINE, Piece
 
 DOCUMENT_MARKER = "-DOCSTART-"
 CONLLU_ID = re.compile(r"\d+([-.]\d+)?", re.ASCII)
+_CONFIDENCE = re.compile(rb"\|?\bConfidence=[\d.]+$")
 _MARKER_LINE = re.compile(rf"^[ \t]*{DOCUMENT_MARKER}(?=\s).*".encode(), re.MULTILINE)
 
 
@@ -117,9 +118,12 @@ class ConlluBlock(Block):
 
     def _confidences(self, start: Longs, stop: Longs, *, confidences: Floats) -> list[Edit]:
         is_empty = (stop - start == 1) & (_bytes_at(self.text, start) == ord("_"))
-        underscores = np.column_stack([np.where(is_empty, start, stop), stop])
+        kept = np.where(is_empty, start, stop)  # where what stays of MISC ends
+        for row in range(len(kept) if b"Confidence=" in self.text else 0):
+            if earlier := _CONFIDENCE.search(self.text, start[row], stop[row]):
+                kept[row] = earlier.start()
         return [
-            Edit(underscores, is_empty.astype(np.int32), ["|", ""]),
+            Edit(np.column_stack([kept, stop]), (kept == start).astype(np.int32), ["|", ""]),
             numbers(np.column_stack([stop, stop]), "Confidence=", confidences),
         ]
 

@@ -151,6 +151,8 @@ def choose_layout(
     if columns is None:
         before = range(min(label, default=width))
         columns = "FORM" if names else before or [c for c in range(width) if c not in label]
+        if not names and len(columns) > 1 and columns[0] == 0 and sample.is_numbered():
+            columns = columns[1:]
     inputs = _indices(sample, columns, width, names)
     if not inputs:
         raise sample.error("has no column for the token beside the label's")

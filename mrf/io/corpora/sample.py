@@ -112,6 +112,15 @@ class Sample:
         has_sentences = 0 < 2 * self.breaks < len(self.rows) - 1
         return _most("\t" in line for line in self.lines) or (self.is_regular and has_sentences)
 
+    def is_numbered(self) -> bool:
+        """Whether its first column counts the tokens of each sentence."""
+        firsts = [row[0] for row in self.rows]
+        if not all(first.isdecimal() and len(first) < 9 for first in firsts):
+            return False
+        steps = [(int(before), int(number)) for before, number in pairwise(firsts)]
+        counts_on = [number == before + 1 for before, number in steps if number > 1]
+        return bool(counts_on) and all(counts_on)
+
     def has_characters(self) -> bool:
         """Whether its rows start with single characters."""
         return sum(len(row[0]) == 1 for row in self.rows) >= 0.9 * len(self.rows)
