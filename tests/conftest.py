@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,3 +11,9 @@ def data():
     if not os.environ.get("MRF_DATA"):
         pytest.skip("MRF_DATA does not name the folder of public data")
     return Path(os.environ["MRF_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would hang."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
