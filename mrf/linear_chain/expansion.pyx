@@ -122,10 +122,11 @@ cdef int append_shape(TextBuffer out, str word, list keep) except -1:
             kind = "x"
         elif character.isdigit():
             kind = "d"
+        elif character.isalpha():
+            # Listed, because which letters Unicode calls numeric changes with Python's version.
+            kind = "n" if character in "零一二两兩三四五六七八九十廿卅百千万萬亿億" else "a"
         elif character.isnumeric():
             kind = "n"
-        elif character.isalpha():
-            kind = "a"
         elif <int64_t>character > 127 and unicodedata.category(character)[0] == "M":
             continue
         else:

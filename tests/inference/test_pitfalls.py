@@ -69,7 +69,7 @@ def test_a_hub_on_a_long_cycle():
     model = mrf.FactorGraph(np.full(50_001, 2))
     model.add_factors(np.column_stack([0 * rim, rim]), AGREE)
     model.add_factors(np.column_stack([rim, np.roll(rim, 1)]), AGREE)
-    growth = np.linalg.eigvals(np.diag([2, 1]) @ AGREE).max()
+    growth = np.linalg.eigvals(np.diag([2, 1]) @ AGREE).real.max()
     assert mrf.infer(model).log_z == pytest.approx(math.log(2) + 50_000 * math.log(growth))
     assert mrf.plan(model).width == 3
 

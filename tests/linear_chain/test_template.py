@@ -65,8 +65,8 @@ def test_names_that_expand_alike_are_one_attribute():
 
 
 def test_shapes():
-    words = ["McDonald's", "3.14", "ÉTÉ", "e\u0301te\u0301", "北京", "三十", "...", ""]
-    shapes = ["XxXx'x", "d.d", "X", "x", "a", "n", ".", ""]
+    words = ["McDonald's", "3.14", "ÉTÉ", "e\u0301te\u0301", "北京", "三十", "两½", "...", ""]
+    shapes = ["XxXx'x", "d.d", "X", "x", "a", "n", "n", ".", ""]
     assert Template("U%shape[0,0]").expand(words) == [[f"U{shape}"] for shape in shapes]
 
 
