@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -95,6 +96,8 @@ def _unpack(body: memoryview) -> Archive:
     header = json.loads(bytes(body[_HEADER_START:offset]))
     arrays = {}
     for name, dtype, shape in header["arrays"]:
+        if not re.fullmatch(r"[<|][biuf][1248]", dtype):
+            raise ValueError(f"{dtype!r} is not a type of number")
         arrays[name] = array = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
         offset += array.nbytes + -array.nbytes % 8
     return Archive(header["kind"], header["version"], header["data"], arrays)

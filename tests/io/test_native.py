@@ -1,6 +1,7 @@
 """The own format for models."""
 
 import os
+import zlib
 from pathlib import Path
 
 import networkx as nx
@@ -78,6 +79,16 @@ def test_wrong_contents_under_a_right_checksum(tmp_path):
     assert 0 < refused < 300
     write_archive(archive._replace(version=native.VERSION + 1), path)
     with pytest.raises(mrf.FormatError, match="newer mrf"):
+        mrf.io.read_model(path)
+
+
+@pytest.mark.parametrize("dtype", [b"<,8", b"0,1", b"|O8", b"<U2"])
+def test_a_wrong_array_type_under_a_right_checksum(tmp_path, dtype):
+    path = tmp_path / "m.mrf"
+    mrf.io.write_model(example(), path)
+    body = path.read_bytes()[:-4].replace(b"<f8", dtype)
+    path.write_bytes(body + zlib.crc32(body).to_bytes(4, "little"))
+    with pytest.raises(mrf.FormatError, match="not a type of number"):
         mrf.io.read_model(path)
 
 
