@@ -73,12 +73,6 @@ class Factors(NamedTuple):
         )
 
     @classmethod
-    def group(
-        cls, cardinalities: Ints, scopes: Ints, rows: Floats, kind: TableKind = TableKind.DENSE
-    ) -> Factors:
-        return cls.join(cardinalities, [Group(scopes, rows, kind)])
-
-    @classmethod
     def join(cls, cardinalities: Ints, parts: Sequence[Factors | Group]) -> Factors:
         """The factors of all the parts, in order."""
         if len(parts) == 1 and isinstance(parts[0], Factors):

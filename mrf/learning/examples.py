@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mrf.engine.factors import FREE, Factors, Floats, Ints, Longs, starts_of
+from mrf.engine.factors import FREE, Factors, Floats, Group, Ints, Longs, starts_of
 from mrf.engine.spans import Span
 from mrf.errors import ModelError
 from mrf.learning.rows import is_missing
@@ -88,8 +88,8 @@ class Examples(NamedTuple):
         counts, nodes = np.full(count, labels, np.int32), np.arange(count, dtype=np.int32)
         tables = 1 if self.edge_features is None else len(self.edges)
         groups = [
-            Factors.group(counts, nodes[:, None], np.zeros((count, labels))),
-            Factors.group(counts, self.edges, np.zeros((tables, labels**2))),
+            Group(nodes[:, None], np.zeros((count, labels))),
+            Group(self.edges, np.zeros((tables, labels**2))),
         ]
         factors = Factors.join(counts, groups)
         if log_tables is not None:
