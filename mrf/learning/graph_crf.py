@@ -7,9 +7,8 @@ features of node i, and e_ij those of the edge (i, j).
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import Any, Self
 
@@ -24,6 +23,7 @@ from mrf.files import StrPath
 from mrf.inference import methods, questions
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
+from mrf.learning.estimator import Estimator
 from mrf.learning.examples import LARGEST_FEATURE, Examples
 from mrf.learning.graph_loss import GraphLoss, Layout
 from mrf.learning.normalisers import Method, check_method, checked_limits, is_narrow
@@ -40,7 +40,7 @@ Inference = str | methods.Method
 
 
 @dataclass(eq=False)
-class GraphCRF:
+class GraphCRF(Estimator):
     """Labels for the nodes of graphs, each example with a graph of its own.
 
     An example is `(node_features, edges)` or `(node_features, edges, edge_features)`: a (nodes,
@@ -174,20 +174,6 @@ class GraphCRF:
             crf.objective_, crf.n_iter_, crf.converged_ = data["training"]
             crf._check_fitted()
             return crf
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, as scikit-learn asks for them."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def set_params(self, **settings: Any) -> Self:
-        if unknown := settings.keys() - self.get_params().keys():
-            raise ModelError(f"GraphCRF has no setting {min(unknown)!r}")
-        vars(self).update(settings)
-        return self
-
-    def __sklearn_tags__(self) -> Any:
-        tags = import_module("sklearn.utils")
-        return tags.Tags(estimator_type=None, target_tags=tags.TargetTags(required=True))
 
     def _check_fitted(self) -> None:
         """The weights are public, and the engine trusts the tables that are made from them."""

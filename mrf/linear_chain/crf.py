@@ -21,6 +21,7 @@ from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning, ModelError
 from mrf.files import StrPath
 from mrf.inference.query import Seed
+from mrf.learning.estimator import Estimator
 from mrf.learning.optimiser import Result
 from mrf.linear_chain.answers import label_lists, marginal_dicts
 from mrf.linear_chain.bags import is_bag, map_bag
@@ -53,7 +54,7 @@ class Path(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class CRF:
+class CRF(Estimator):
     """A tagger that minimises -sum log P(y | x) + c1 |w|_1 + c2 |w|^2.
 
     A sequence is a list of tokens, each a dict of features or a list of attribute names, or else a
@@ -339,24 +340,8 @@ class CRF:
         parts = model.weights, *model.features, *model.attributes.arrays()
         return sum(np.asarray(part).nbytes for part in parts)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {part.name: getattr(self, part.name) for part in fields(self)}
-
-    def set_params(self, **params: Any) -> Self:
-        """Change some of the constructor's arguments."""
-        for name in params.keys() - self.get_params():
-            raise ModelError(f"CRF has no parameter {name!r}")
-        vars(self).update(params)
-        return self
-
     def __sklearn_is_fitted__(self) -> bool:
         return self.model_ is not None
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags  # type: ignore  # only scikit-learn calls this
-
-        return Tags(estimator_type=None, target_tags=TargetTags(required=True))
 
     def __repr__(self) -> str:
         changed = (
