@@ -87,20 +87,30 @@ class JunctionTree:
             return self._start(fixed, keep=False).collect(workers)
 
     def marginals(
-        self, fixed: Ints, factor_marginals: Floats | None = None, places: Longs | None = None
+        self,
+        fixed: Ints,
+        factor_marginals: Floats | None = None,
+        places: Longs | None = None,
+        multiplicities: Floats | None = None,
     ) -> tuple[float, Floats]:
         """Log Z, and all variables' marginals end to end. See `Elimination.distribute`."""
         run = self._start(fixed, distribute=True)
         with self._workers() as workers:
-            log_z = _possible(run.collect(workers))
+            log_z = _possible(run.collect(workers, multiplicities))
             return log_z, run.distribute(workers, factor_marginals, places)
 
-    def expected_counts(self, fixed: Ints) -> tuple[float, Floats]:
-        """Log Z and its gradient in `dense_factors.values`: each entry's expected count."""
+    def expected_counts(
+        self, fixed: Ints, multiplicities: Floats | None = None
+    ) -> tuple[float, Floats]:
+        """Log Z and its gradient in `dense_factors.values`: each entry's expected count.
+
+        `Elimination.collect` says how `multiplicities` weigh the connected parts.
+        """
         self.require(distribute=True)
         factors = self.dense_factors
         counts = np.zeros(len(factors.values))
-        return self.marginals(fixed, counts, factors.table_starts[factors.table_ids])[0], counts
+        places = factors.table_starts[factors.table_ids]
+        return self.marginals(fixed, counts, places, multiplicities)[0], counts
 
     def maximise(self, fixed: Ints, maximised: Flags | None = None) -> tuple[float, Ints]:
         """The best score and states of all variables, or of the `late` ones given as flags."""

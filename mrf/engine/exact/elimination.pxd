@@ -23,6 +23,8 @@ cdef class Elimination:
     cdef double* arena  # the messages
     cdef double* inboxes  # for each variable, a Form and the product of the messages on it alone
     cdef double* outbox  # a message on one variable or none, if they are not kept
+    cdef const double* multiplicities
+    cdef double settled  # the part of the log total that has had its multiplicities
     cdef LogTotal total
     cdef Clique clique
     cdef Pair pair

@@ -11,13 +11,22 @@ never look back at their children, however many they have.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, M_LN2, log
+from libc.math cimport INFINITY, log
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from mrf.engine.buffers cimport address, aligned_doubles, doubles, flags, ints, longs, prefetch
 from mrf.engine.exact.bucket_tree cimport NONE, Bucket, BucketTree
 from mrf.engine.exact.contraction cimport LOG_SUM, MAX_PLUS, SUM_PRODUCT, Contraction, Ring, Table
-from mrf.engine.exact.messages cimport Form, Message, convert, multiply, range_of, rescale
+from mrf.engine.exact.messages cimport (
+    Form,
+    LogTotal,
+    Message,
+    convert,
+    log_of,
+    multiply,
+    range_of,
+    rescale,
+)
 from mrf.engine.exact.pair cimport distribute_pair, eliminate_pair, load_pair
 from mrf.engine.exact.shares cimport distribute_shared, eliminate_shared
 from mrf.engine.exact.weights cimport Weights
@@ -71,8 +80,14 @@ cdef class Elimination:
         self.contraction = Contraction(self.view.variable_count)
         self.contractions = [self.contraction]
 
-    def collect(self, workers):
-        """Eliminate every variable, and return the log of the sum or the maximum."""
+    def collect(self, workers, multiplicities=None):
+        """Eliminate every variable, and return the log of the sum or the maximum.
+
+        `multiplicities` has a number in (0, 1] for each variable, the same throughout a connected
+        part. It multiplies that part's log here, and its marginals in `distribute`.
+        """
+        self.multiplicities = doubles(multiplicities)
+        self.arrays.append(multiplicities)
         cdef int64_t index = 0
         cdef Range found
         with nogil:
@@ -91,7 +106,7 @@ cdef class Elimination:
                     close_bucket(self, index, found)
                 index += 1
             PyErr_CheckSignals()
-        return self.total.log_part + self.total.binary_part * M_LN2
+        return self.settled + log_of(self.total)
 
     def distribute(self, workers, factor_marginals=None, factor_places=None):
         """After `collect` has summed to more than zero: every variable's marginal, end to end.
@@ -254,6 +269,13 @@ cdef void start_collecting(Elimination run) noexcept nogil:
     while factor != NONE:
         run.total.log_part += log_weight(&run.view, factor, run.clique.fixed)
         factor = run.tree.next_factor[factor]
+    settle(run, 1)
+
+
+cdef inline void settle(Elimination run, double multiplicity) noexcept nogil:
+    if run.total.log_part > -INFINITY:
+        run.settled += multiplicity * log_of(run.total)
+        run.total = LogTotal(0, 0)
 
 
 cdef int64_t collect_small(Elimination run, int64_t index) except -1 nogil:
@@ -322,6 +344,8 @@ cdef inline void close_bucket(Elimination run, int64_t index, Range found) noexc
             rescale(inbox, range_of(inbox), &run.total)
     elif run.clique.ring != MAX_PLUS:
         rescale(message, found, &run.total)
+    if run.multiplicities != NULL:
+        settle(run, run.multiplicities[run.clique.variable])
 
 
 # Down.
@@ -366,6 +390,8 @@ cdef inline const double* separator_marginal(Elimination run, int64_t index) noe
         return run.separator_marginals + run.buckets[index].passing
     if run.buckets[index].width == 1:
         return marginal_of(run, run.tree.separators[run.buckets[index].separator])
+    if run.multiplicities != NULL:
+        return run.multiplicities + run.buckets[index].variable
     return &CERTAIN
 
 
@@ -382,5 +408,7 @@ cdef inline void normalise(Elimination run) noexcept nogil:
     cdef double* marginal = marginal_of(run, run.clique.variable)
     cdef int64_t state, states = run.view.cardinalities[run.clique.variable]
     cdef double mass = total(<SumProduct*>NULL, marginal, states)
+    if run.multiplicities != NULL:
+        mass /= run.multiplicities[run.clique.variable]
     for state in range(states):
         marginal[state] /= mass

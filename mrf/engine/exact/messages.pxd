@@ -28,6 +28,10 @@ cdef struct LogTotal:  # log_part + binary_part * log 2
     int64_t binary_part
 
 
+cdef inline double log_of(LogTotal total) noexcept nogil:
+    return total.log_part + total.binary_part * M_LN2
+
+
 cdef inline void convert(Message message, bint to_log) noexcept nogil:
     cdef int64_t i
     if message.form.is_log == to_log:

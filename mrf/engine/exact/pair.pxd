@@ -102,7 +102,7 @@ cdef inline void distribute_pair(
     cdef const Table* table
     cdef Slice part
     if pair.matrix.values == NULL:
-        fill(pair.beliefs, 1 / message[0], pair.states)
+        fill(pair.beliefs, separator_marginal[0] / message[0], pair.states)
     else:
         for s in range(pair.matrix.columns):
             ratios[s] = separator_marginal[s] / message[s] if message[s] > 0 else 0.0

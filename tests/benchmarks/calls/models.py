@@ -1,50 +1,85 @@
-"""Models and exact answers. The size is the number of variables."""
+"""Building models, and working with factors. The size counts variables, or a factor's entries."""
 
 from functools import partial
 
+import networkx as nx
 import numpy as np
 
 import mrf
 
+TABLE = np.array([[2.0, 1], [1, 3]])
+
 
 def named_chain(size):
-    names, table = [f"v{i}" for i in range(size)], np.array([[2.0, 1], [1, 3]])
+    names = [f"v{i}" for i in range(size)]
     model = mrf.FactorGraph({name: ["no", "yes"] for name in names})
     for i in range(size - 1):
-        model.add_factor((names[i], names[i + 1]), table)
+        model.add_factor((names[i], names[i + 1]), TABLE)
     model.snapshot()
     return model
 
 
-def many_shapes(size):
-    rng = np.random.default_rng(0)
-    model = mrf.FactorGraph(rng.integers(2, 12, size))
-    for child in range(1, size):
-        scope = [int(rng.integers(child)), child]
-        model.add_factor(scope, rng.random(model.cardinalities[scope]))
-    return model
+def add_variables(size):
+    model = mrf.FactorGraph()
+    for i in range(size):
+        model.add_variable(f"v{i}", ["no", "yes"])
 
 
-def hub(size):
+def add_factors(size, potential):
     model = mrf.FactorGraph(np.full(size, 2))
-    model.add_factors([(0, leaf) for leaf in range(1, size)], [[2, 1], [1, 3]])
-    return model
+    model.add_factors(mrf.grid_edges((size,)), potential)
+    model.snapshot()
+
+
+def graph_calls(size):
+    model, side = named_chain(size), round(size**0.5)
+    assignment, lattice = dict.fromkeys(model.variables, "no"), nx.grid_2d_graph(side, side)
+    tables = np.tile(TABLE, (size - 1, 1, 1))
+    return {
+        "`FactorGraph`, then `add_factor` in a loop, by name": partial(named_chain, size),
+        "`add_variable` in a loop": partial(add_variables, size),
+        "`add_factors`, a table for each": partial(add_factors, size, tables),
+        "`Potts`, `TruncatedLinear` and `TruncatedQuadratic`": lambda: [
+            add_factors(size, kind(np.ones(size - 1)))
+            for kind in (mrf.Potts, mrf.TruncatedLinear, mrf.TruncatedQuadratic)
+        ],
+        "`grid_edges`": partial(mrf.grid_edges, (side, side)),
+        "`grid_model`": partial(mrf.grid_model, np.zeros((side, side, 4)), mrf.Potts(1)),
+        "`pairwise_model`": partial(mrf.pairwise_model, lattice, log_pairwise=TABLE),
+        "each of `factors`": lambda: sum(factor.log_table.size for factor in model.factors),
+        "`log_score` of a dict": partial(model.log_score, assignment),
+        "`to_networkx`": model.to_networkx,
+        "`str` of a model": partial(str, model),
+    }
+
+
+def field_calls(size):
+    model, path = named_chain(size), nx.path_graph(size)
+    potentials = dict.fromkeys(path.edges, TABLE)
+    field = mrf.MarkovRandomField(path, 2, potentials)
+    return {
+        "`MarkovRandomField`": lambda: mrf.MarkovRandomField(path, 2, potentials).snapshot(),
+        "`from_factor_graph`": partial(mrf.MarkovRandomField.from_factor_graph, model),
+        "`copy` of a field": field.copy,
+        "each clique's `potential`": lambda: sum(map(bool, map(field.potential, field.cliques))),
+    }
+
+
+def factor_calls(size):
+    rng = np.random.default_rng(0)
+    table = rng.random((2, round((size / 2) ** 0.5), round((size / 2) ** 0.5)))
+    factor, other = mrf.Factor(tuple("abc"), table), mrf.Factor(tuple("ca"), table[:, 0].T)
+    return {
+        "`Factor`": partial(mrf.Factor, tuple("abc"), table),
+        "a product of factors": lambda: factor * other,
+        "`sum_out`": partial(factor.sum_out, "b"),
+        "`max_out`": partial(factor.max_out, "b"),
+        "`condition`": partial(factor.condition, {"b": 1}),
+        "`normalize`": factor.normalize,
+        "`transpose`": partial(factor.transpose, *"cab"),
+        "`table`": lambda: factor.table,
+    }
 
 
 def calls(size, folder):
-    model = named_chain(size)
-    names, posterior = model.variables, mrf.infer(model)
-    return {
-        "`add_factor` in a loop, with string names": partial(named_chain, size),
-        "`infer`": partial(mrf.infer, model),
-        "`infer`, evidence on half": partial(mrf.infer, model, dict.fromkeys(names[::2], "no")),
-        "`infer`, 100 table shapes": partial(mrf.infer, many_shapes(size)),
-        "`infer`, a hub": partial(mrf.infer, hub(size)),
-        "each `marginal` by name": lambda: list(map(posterior.marginal, names)),
-        "each edge's `marginal`": lambda: list(map(mrf.infer(model).marginal, names, names[1:])),
-        "`top_k`, 10": partial(mrf.top_k, model, 10),
-        "`sample`, 100": partial(mrf.sample, model, 100),
-        "`MarkovRandomField.from_factor_graph`": partial(
-            mrf.MarkovRandomField.from_factor_graph, model
-        ),
-    }
+    return graph_calls(size) | field_calls(size) | factor_calls(size)
