@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar
 from numbers import Integral
+from threading import Event
 from typing import Self, TypeVar
 
 from mrf.errors import ModelError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_map_failed: ContextVar[Event | None] = ContextVar("map_failed", default=None)  # of a helper thread
 
 
 def worker_count(n_jobs: int | None) -> int:
@@ -23,6 +27,12 @@ def worker_count(n_jobs: int | None) -> int:
             return int(n_jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (cores or 1) + 1 + (n_jobs or -1))
+
+
+def end_if_abandoned() -> None:
+    """Raise if nobody waits for this thread's task any more. Ctrl-C does not reach a helper."""
+    if (failed := _map_failed.get()) is not None and failed.is_set():
+        raise CancelledError
 
 
 class Workers:
@@ -43,7 +53,8 @@ class Workers:
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
         """The results of `function` on each task, in the tasks' order.
 
-        The calling thread works too, so Ctrl-C takes effect when the running tasks end.
+        The calling thread works too, so Ctrl-C takes effect when the running tasks end, or
+        next call `end_if_abandoned`.
         """
         tasks = list(tasks)
         helper_count = min(self.count, len(tasks)) - 1
@@ -51,6 +62,7 @@ class Workers:
             return [function(task) for task in tasks]
         waiting = list(enumerate(tasks))[::-1]
         results: dict[int, Result] = {}
+        failed = Event()
 
         def work() -> None:
             try:
@@ -63,11 +75,19 @@ class Workers:
             finally:
                 waiting.clear()  # after an error, the other threads start nothing new
 
+        def help_out() -> None:
+            _map_failed.set(failed)
+            work()
+
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count - 1)
-        helpers = [self._pool.submit(work) for _ in range(helper_count)]
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        try:
+            helpers = [self._pool.submit(help_out) for _ in range(helper_count)]
+            work()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        except BaseException:
+            failed.set()
+            raise
         return [results[index] for index in range(len(tasks))]

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from mrf.checks import checked_count
 from mrf.engine.chain import chains
 from mrf.engine.chain.chain_scores import Scores, split_sequences
+from mrf.engine.chain.levelling import Levelled, level
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.workers import worker_count
 from mrf.errors import ModelError, ZeroProbabilityError
@@ -39,7 +40,10 @@ class Gradient(NamedTuple):
 
 
 class _Chains:
-    """The answers that have a row for each token, and so are the same for one chain and many."""
+    """The answers that have a row for each token, and so are the same for one chain and many.
+
+    Those about the distribution come from the levelled scores, as do the private totals.
+    """
 
     _scores: Scores
     _n_jobs: int | None = None
@@ -54,7 +58,7 @@ class _Chains:
     @cached_property
     def marginals(self) -> Floats:
         """P(y_i = j), as (tokens, labels)."""
-        log_z, marginals, _ = self._scores.expect(None, self._n_jobs)
+        log_z, marginals, _ = self._level.scores.expect(None, self._n_jobs)
         self._log_z = _read_only(log_z)
         self._require_paths(log_z)
         return _read_only(marginals)
@@ -62,30 +66,28 @@ class _Chains:
     @cached_property
     def edge_marginals(self) -> Floats:
         """P(y_i = j, y_{i+1} = l), as (edges, labels, labels)."""
-        log_z, edges = self._scores.edge_marginals(self._n_jobs)
+        log_z, edges = self._level.scores.edge_marginals(self._n_jobs)
         self._require_paths(log_z)
         return _read_only(edges)
 
     @cached_property
     def log_forward(self) -> Floats:
         """log alpha: the weight of the paths up to and including each label of each token."""
-        return _read_only(self._scores.messages(self._n_jobs) + self._scores.emissions)
+        return _read_only(self._scores.log_forward(self._n_jobs))
 
     @cached_property
     def log_backward(self) -> Floats:
         """log beta: the weight of the paths after each label of each token, `stop` included."""
-        return _read_only(self._scores.reversed().messages(self._n_jobs)[::-1])
+        return _read_only(self._scores.log_backward(self._n_jobs))
 
     @cached_property
     def viterbi_table(self) -> Floats:
         """delta: the best score of a path up to and including each label of each token."""
-        table = np.empty(self._scores.emissions.shape)
-        self._scores._replace(stop=None).maximise(self._n_jobs, table)
-        return _read_only(table)
+        return _read_only(self._scores.viterbi_table(self._n_jobs))
 
     def sample(self, count: int, seed: Seed = None) -> Ints:
         """Exact draws, as (count, tokens) labels."""
-        scores, rng = self._scores, np.random.default_rng(seed)
+        scores, rng = self._level.scores, np.random.default_rng(seed)
         states = np.empty((checked_count("count", count), len(scores.emissions)), np.int32)
         self._require_paths(self._log_z)
         for first, last in split_sequences(scores.starts, states.size // _DRAWS_AT_ONCE):
@@ -94,7 +96,7 @@ class _Chains:
             for done in range(0, count, step):
                 drawn = np.empty((min(step, count - done), end - begin), np.int32)
                 uniforms = rng.random((len(drawn), end - begin))
-                chains.draw_paths(scores, first, last, self.log_forward, uniforms, drawn)
+                chains.draw_paths(scores, first, last, self._forward, uniforms, drawn)
                 states[done : done + step, begin:end] = drawn
         return states
 
@@ -110,12 +112,24 @@ class _Chains:
         return model
 
     @cached_property
+    def _level(self) -> Levelled:
+        return level(self._scores, self._n_jobs)
+
+    @cached_property
     def _log_z(self) -> Floats:
-        return _read_only(self._scores.log_z(self._n_jobs))
+        return _read_only(self._level.scores.log_z(self._n_jobs))
+
+    @cached_property
+    def _forward(self) -> Floats:
+        return self._level.scores.log_forward(self._n_jobs)
+
+    @cached_property
+    def _backward(self) -> Floats:
+        return self._level.scores.log_backward(self._n_jobs)
 
     @cached_property
     def _entropies(self) -> Floats:
-        entropies = self._scores.entropies(self._n_jobs)
+        entropies = self._level.scores.entropies(self._n_jobs)
         self._require_paths(entropies)
         return _read_only(np.maximum(entropies, 0.0))
 
@@ -137,13 +151,17 @@ class _Chains:
             raise ModelError(f"state {wrong[0]} is {given[wrong[0]]}, not from 0 to {labels - 1}")
         return given.astype(np.int32)
 
-    def _log_scores(self, states: ArrayLike) -> Floats:
-        path = self._checked_states(states, len(self._scores.emissions))
-        return self._scores.path_scores(path, self._n_jobs)
+    def _path_scores(self, scores: Scores, states: ArrayLike) -> Floats:
+        return scores.path_scores(self._checked_states(states, len(scores.emissions)), self._n_jobs)
 
     def _log_probabilities(self, states: ArrayLike) -> Floats:
         self._require_paths(self._log_z)
-        return np.minimum(self._log_scores(states) - self._log_z, 0.0)
+        return np.minimum(self._path_scores(self._level.scores, states) - self._log_z, 0.0)
+
+    def _decode(self) -> tuple[Ints, Floats]:
+        states, best = self._level.scores.maximise(self._n_jobs)
+        self._require_paths(best)
+        return states, self._level.restored(best)
 
     def _solution(self, states: Ints, log_score: float, best: float) -> Solution:
         make = _shared_positions if len(states) < 1000 else _positions
@@ -151,10 +169,14 @@ class _Chains:
         return Solution(variables, states, log_score, "viterbi", best)
 
     def _top_k(self, k: int) -> list[list[Solution]]:
-        found = list(self._scores.best_first(checked_count("k", k), self._n_jobs))
+        found = list(self._level.scores.best_first(checked_count("k", k), self._n_jobs))
         if not all(found):
             self._require_paths(self._log_z)
-        return [[self._solution(*path, paths[0][1]) for path in paths] for paths in found]
+        offsets = self._level.restored(np.zeros(len(found))).tolist()
+        return [
+            [self._solution(path, score + offset, paths[0][1] + offset) for path, score in paths]
+            for paths, offset in zip(found, offsets, strict=True)
+        ]
 
 
 class Chain(_Chains):
@@ -206,7 +228,7 @@ class Chain(_Chains):
     @property
     def log_z(self) -> float:
         """The log of the total weight of all paths; -inf if there is none."""
-        return float(self._log_z[0])
+        return float(self._level.restored(self._log_z)[0])
 
     @property
     def entropy(self) -> float:
@@ -215,8 +237,7 @@ class Chain(_Chains):
 
     def viterbi(self) -> Solution:
         """The best path. Ties go to the lower label, from the last position back."""
-        states, best = self._scores.maximise(1)
-        self._require_paths(best)
+        states, best = self._decode()
         return self._solution(states, float(best[0]), float(best[0]))
 
     def top_k(self, k: int) -> list[Solution]:
@@ -225,7 +246,7 @@ class Chain(_Chains):
 
     def log_score(self, states: ArrayLike) -> float:
         """The score of a path."""
-        return float(self._log_scores(states)[0])
+        return float(self._path_scores(self._scores, states)[0])
 
     def log_probability(self, states: ArrayLike, position: int | None = None) -> float:
         """log P of a whole path or, given a `position`, of the span of labels that starts there."""
@@ -238,12 +259,12 @@ class Chain(_Chains):
         self._require_paths(self._log_z)
         if not len(path):
             return 0.0
-        emissions, transitions, *_ = self._scores
-        score = self.log_forward[first, path[0]] + self.log_backward[end - 1, path[-1]]
+        emissions, transitions, *_ = self._level.scores
+        score = self._forward[first, path[0]] + self._backward[end - 1, path[-1]]
         score += emissions[np.arange(first + 1, end), path[1:]].sum()
         edges = (np.arange(first, end - 1),) if transitions.ndim == 3 else ()
         score += transitions[*edges, path[:-1], path[1:]].sum()
-        return min(0.0, float(score) - self.log_z)
+        return min(0.0, float(score - self._log_z[0]))
 
     def __repr__(self) -> str:
         return f"<Chain: {len(self)} positions, {self._scores.emissions.shape[1]} labels>"
@@ -295,7 +316,7 @@ class ChainBatch(_Chains):
     @property
     def log_z(self) -> Floats:
         """Each sequence's log Z; -inf where there is no path."""
-        return self._log_z
+        return self._level.restored(self._log_z)
 
     @property
     def entropy(self) -> Floats:
@@ -314,15 +335,15 @@ class ChainBatch(_Chains):
             raise ModelError(
                 f"the weight of sequence {np.isfinite(factors).argmin()} is not finite"
             )
-        _, marginals, edges = self._scores.expect(factors, self._n_jobs)
+        _, marginals, edges = self._level.scores.expect(factors, self._n_jobs)
+        if edges.ndim > self._scores.transitions.ndim:
+            edges = edges.sum(axis=0)
         start, stop = (marginals[tokens].sum(axis=0) for tokens in self._scores.ends)
         return Gradient(marginals, edges, start, stop)
 
     def decode(self) -> tuple[Ints, Floats]:
         """The best paths end to end, and their scores, with no object for each sequence."""
-        states, best = self._scores.maximise(self._n_jobs)
-        self._require_paths(best)
-        return states, best
+        return self._decode()
 
     def viterbi(self) -> list[Solution]:
         """Each sequence's best path."""
@@ -336,7 +357,7 @@ class ChainBatch(_Chains):
 
     def log_score(self, states: ArrayLike) -> Floats:
         """The score of each sequence's part of `states`."""
-        return self._log_scores(states)
+        return self._path_scores(self._scores, states)
 
     def log_probability(self, states: ArrayLike) -> Floats:
         """log P of each sequence's part of `states`."""

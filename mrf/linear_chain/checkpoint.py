@@ -53,6 +53,7 @@ class Journal:
         self.monitor, self._checkpoint = monitor, checkpoint
         self._fit = {name: value for name, value in options.items() if name not in _MAY_CHANGE}
         self._signature = math.nan
+        self._held_out = checkpoint and monitor.held_out and monitor.held_out.digest()
         self._unwritten: Archive | None = None
         self._written_at = -math.inf
 
@@ -92,6 +93,7 @@ class Journal:
                 "options": self._fit,
                 "features": log.featgen_num_features,
                 "signature": self._signature,
+                "held_out": self._held_out,
                 "log": log.iterations.copy(),
             }
             if self.monitor.best is not None:
@@ -108,6 +110,8 @@ class Journal:
         is_close = math.isclose(saved["signature"], self._signature, rel_tol=1e-10)
         if saved["features"] != self.monitor.log.featgen_num_features or not is_close:
             return "other data, features or constraints"
+        if self._held_out and saved.get("held_out") not in (None, self._held_out):
+            return "other held-out data"
         return None
 
     def _write(self) -> None:

@@ -41,9 +41,7 @@ from mrf.model.variables import brief
 Answer = TypeVar("Answer")
 
 _FIRST_BATCH = 32  # sequences that are encoded and answered together
-_BATCH_SIZE = (
-    1 << 17
-)  # the tokens and attributes in each later batch, which then stays in the cache
+_BATCH_SIZE = 1 << 17  # tokens and attributes in each later batch, so that it stays in the cache
 
 
 class Path(NamedTuple):
@@ -175,7 +173,7 @@ class CRF(Estimator):
             draft = draft_model(data, options, self.constraints, self.template, old)
             held_out = None
             if X_dev is not None and y_dev is not None:
-                held_out = self._held_out(draft.model, X_dev, y_dev)
+                held_out = HeldOut(draft.model, X_dev, y_dev, self.n_jobs)
             watching = options["max_iterations"], self.verbose, held_out, self.early_stopping
             with (
                 Monitor(draft.model.features.size, *watching) as monitor,
@@ -204,15 +202,6 @@ class CRF(Estimator):
 
         with Cluster(client) as cluster:
             yield encode_on(cluster, X, y, weights, self.template, old)
-
-    def _held_out(self, draft: Tagger, X: Iterable[Any], y: Iterable[Any]) -> HeldOut:
-        try:
-            corpus, targets = encode_labelled(draft.encoder(), X, y, draft.labels, grows=False)
-        except ModelError as error:
-            raise ModelError(f"in the held-out data, {error}") from None
-        return lambda weights: token_accuracies(
-            replace(draft, weights=weights).decode(corpus, self.n_jobs), corpus, targets
-        )
 
     def _adopt(self, draft: Tagger, result: Result, monitor: Monitor, options: Options) -> None:
         weights, objective = result.weights, result.objective

@@ -8,7 +8,6 @@ from mrf.engine.chain.chain_scores import split_sequences, token_work
 from mrf.engine.chain.corpus import Corpus, Features, Targets
 from mrf.engine.chain.shard import Shard, fill_table, new_table
 from mrf.engine.factors import Floats
-from mrf.engine.interruption import map_until_interrupted
 from mrf.engine.workers import Workers
 
 _SHARD_WORK = 2_000_000  # in multiply-adds: less does not pay for waking a thread
@@ -53,8 +52,8 @@ class Likelihood:
         return sum(shard.loss for shard in self._shards), self._shards[0].gradient
 
     def _advance(self, shards: list[Shard], weights: Floats, begins: bool) -> list[Shard]:
-        done = map_until_interrupted(
-            self._workers, lambda shard: shard.advance(weights, self._round_tokens, begins), shards
+        done = self._workers.map(
+            lambda shard: shard.advance(weights, self._round_tokens, begins), shards
         )
         return [shard for shard, is_done in zip(shards, done, strict=True) if not is_done]
 

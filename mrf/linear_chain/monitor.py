@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from mrf.engine.factors import Floats
+from mrf.errors import ModelError
+from mrf.linear_chain.labels import encode_labelled, token_accuracies
+from mrf.linear_chain.tagger import Tagger
 from mrf.progress import progress_bar
 
-HeldOut = Callable[[Floats], tuple[float, float]]  # weights -> token and sequence accuracy
+
+class HeldOut:
+    """Labelled sequences on which a model is scored as its weights change."""
+
+    def __init__(self, draft: Tagger, X: Iterable[Any], y: Iterable[Any], n_jobs: int | None):
+        self._draft, self._n_jobs = draft, n_jobs
+        try:
+            self._data = encode_labelled(draft.encoder(), X, y, draft.labels, grows=False)
+        except ModelError as error:
+            raise ModelError(f"in the held-out data, {error}") from None
+
+    def accuracies(self, weights: Floats) -> tuple[float, float]:
+        """Of the tokens, and of the sequences."""
+        states = replace(self._draft, weights=weights).decode(self._data[0], self._n_jobs)
+        return token_accuracies(states, *self._data)
+
+    def digest(self) -> str:
+        """A hash of all that the model sees of the data."""
+        (starts, states, pairs), targets = self._data
+        arrays = starts, *states, *(pairs or ()), *targets
+        return hashlib.sha256(b"".join(a.tobytes() for a in arrays if a is not None)).hexdigest()
 
 
 @dataclass
@@ -45,7 +69,7 @@ class Monitor:
     ) -> None:
         self.log = TrainingLog(feature_count)
         self.best: tuple[Floats, dict[str, Any]] | None = None
-        self._verbose, self._held_out, self._patience = verbose, held_out, patience
+        self.held_out, self._verbose, self._patience = held_out, verbose, patience
         total = limit if 0 < limit < 2**31 - 1 else None
         self._bar = progress_bar("training", total, show=False if verbose else None)
         self._time = time.perf_counter()
@@ -68,9 +92,10 @@ class Monitor:
         }
         self.log.iterations.append(entry)
         status = f"loss {loss:.2f}, {entry['active_features']} active features"
-        if self._held_out is not None:
-            entry["item_accuracy_float"], entry["instance_accuracy_float"] = self._held_out(weights)
-            status += f", held-out accuracy {entry['item_accuracy_float']:.4f}"
+        if self.held_out is not None:
+            of_tokens, of_sequences = self.held_out.accuracies(weights)
+            entry |= {"item_accuracy_float": of_tokens, "instance_accuracy_float": of_sequences}
+            status += f", held-out accuracy {of_tokens:.4f}"
         if self._verbose:
             print(f"iteration {entry['num']}: {status}, {entry['time']:.3f} s", flush=True)
         self._bar.set_postfix_str(status, refresh=False)

@@ -13,6 +13,7 @@ from typing import cast
 import numpy as np
 
 from mrf.engine.chain.chain_scores import Scores
+from mrf.engine.chain.levelling import level
 from mrf.engine.factors import Floats
 
 # A number for each sequence, and a derivative for the emissions and for the transitions.
@@ -24,8 +25,15 @@ def score_arrays(scores: Scores) -> tuple[Floats, ...]:
     return cast("tuple[Floats, ...]", scores[:4])
 
 
+def expected_counts(scores: Scores, weights: Floats) -> Answer:
+    """log Z and its weighted gradients. The tables that levelling gave the edges are summed."""
+    log_z, nodes, edges = scores.expect(weights, 1)
+    return log_z, nodes, edges.sum(axis=0) if edges.ndim == 3 else edges
+
+
 def covariances(scores: Scores, weights: Floats, direction: Scores) -> Answer:
     """Each sequence's E[V], and the weighted covariances of V with the counts."""
+    scores = level(scores, 1).scores
     tokens, labels = scores.emissions.shape
     on_nodes, on_edges, *at_ends = score_arrays(direction)
     on_nodes = on_nodes.copy()
@@ -41,11 +49,11 @@ def covariances(scores: Scores, weights: Floats, direction: Scores) -> Answer:
     for sign in 1, -1:
         marked = _marked(scores, sign * on_nodes, sign * on_edges)
         part = sign * np.exp(marked.log_z(1) - log_z)
-        _, marked_nodes, marked_edges = marked.expect(weights * part, 1)
+        _, marked_nodes, marked_edges = expected_counts(marked, weights * part)
         means += part
         nodes += marked_nodes.reshape(tokens, 3, labels).sum(axis=1)
         edges += marked_edges.reshape(3, labels, 3, labels).sum(axis=(0, 2))
-    _, plain_nodes, plain_edges = scores.expect(weights * means, 1)
+    _, plain_nodes, plain_edges = expected_counts(scores, weights * means)
     return means, nodes - plain_nodes, edges - plain_edges
 
 
@@ -54,12 +62,12 @@ def _marked(scores: Scores, on_nodes: Floats, on_edges: Floats) -> Scores:
     nodes, edges, start, stop = score_arrays(scores)
     with np.errstate(divide="ignore"):
         node_marks, edge_marks = np.log(on_nodes.clip(0)), np.log(on_edges.clip(0))
-    never = np.full(edges.shape, -np.inf)
+    never, barred = np.full(edges.shape, -np.inf), np.full(start.shape, -np.inf)
     return scores._replace(
         emissions=np.hstack([nodes, nodes + node_marks, nodes]),
         transitions=np.block(
             [[edges, edges, edges + edge_marks], [never, never, edges], [never, never, edges]]
         ),
-        start=np.hstack([start, start, never[0]]),
-        stop=np.hstack([never[0], stop, stop]),
+        start=np.hstack([start, start, barred]),
+        stop=np.hstack([barred, stop, stop]),
     )

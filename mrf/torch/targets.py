@@ -10,22 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from mrf.engine.chain.chain_scores import Scores
-from mrf.engine.factors import Flags, Floats, Longs
-from mrf.linear_chain.chain import ChainBatch
-from mrf.torch.covariance import Answer, covariances
+from mrf.engine.chain.levelling import level
+from mrf.engine.factors import Flags, Floats, Ints
+from mrf.torch.covariance import Answer, covariances, expected_counts
 
 
 class LogPartition:
-    """log Z, whose gradient for the emissions is the marginals."""
+    """log Z, up to a constant. Its gradient for the emissions is the marginals."""
 
     def part(self, tokens: slice) -> LogPartition:
         return self
 
     def values(self, scores: Scores) -> Floats:
-        return scores.log_z(1)
+        return level(scores, 1).scores.log_z(1)
 
     def differentiate(self, scores: Scores, weights: Floats) -> Answer:
-        return scores.expect(weights, 1)
+        return expected_counts(level(scores, 1).scores, weights)
 
     def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
         return covariances(scores, weights, direction)
@@ -35,28 +35,27 @@ class LogPartition:
 class PathLikelihood:
     """score(path) - log Z, whose gradient is the observed counts less the expected ones."""
 
-    path: Longs
+    path: Ints
 
     def part(self, tokens: slice) -> PathLikelihood:
         return PathLikelihood(self.path[tokens])
 
     def values(self, scores: Scores) -> Floats:
-        return _ratio(self._score(scores), scores.log_z(1))
+        scores = level(scores, 1).scores
+        return _ratio(scores.path_scores(self.path, 1), scores.log_z(1))
 
     def differentiate(self, scores: Scores, weights: Floats) -> Answer:
-        log_z, nodes, edges = scores.expect(-weights, 1)
+        scores = level(scores, 1).scores
+        log_z, nodes, edges = expected_counts(scores, -weights)
         path, counts = self.path, weights.repeat(np.diff(scores.starts))
         nodes[np.arange(len(path)), path] += counts
         counts[scores.ends[0]] = 0  # no edge leads to a first token
         np.add.at(edges.reshape(-1), path[:-1] * len(edges) + path[1:], counts[1:])
-        return _ratio(self._score(scores), log_z), nodes, edges
+        return _ratio(scores.path_scores(self.path, 1), log_z), nodes, edges
 
     def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
         means, nodes, edges = covariances(scores, -weights, direction)
-        return self._score(direction) - means, nodes, edges
-
-    def _score(self, scores: Scores) -> Floats:
-        return ChainBatch.from_scores(scores).log_score(self.path)
+        return direction.path_scores(self.path, 1) - means, nodes, edges
 
 
 @dataclass(frozen=True)
@@ -69,11 +68,17 @@ class SetLikelihood:
         return SetLikelihood(self.allowed[tokens])
 
     def values(self, scores: Scores) -> Floats:
-        return _ratio(self._narrowed(scores).log_z(1), scores.log_z(1))
+        narrow, wide = level(self._narrowed(scores), 1), level(scores, 1)
+        return narrow.beside(wide).restored(_ratio(narrow.scores.log_z(1), wide.scores.log_z(1)))
 
     def differentiate(self, scores: Scores, weights: Floats) -> Answer:
-        part, whole = (s.expect(weights, 1) for s in (self._narrowed(scores), scores))
-        return _ratio(part[0], whole[0]), part[1] - whole[1], part[2] - whole[2]
+        narrow, wide = level(self._narrowed(scores), 1), level(scores, 1)
+        part, whole = (expected_counts(levelled.scores, weights) for levelled in (narrow, wide))
+        return (
+            narrow.beside(wide).restored(_ratio(part[0], whole[0])),
+            part[1] - whole[1],
+            part[2] - whole[2],
+        )
 
     def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
         part, whole = (covariances(s, weights, direction) for s in (self._narrowed(scores), scores))

@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tagging_tasks import chunking, parts_of_speech, segmentation
 
 import mrf
-from mrf.linear_chain import CRF
+from mrf.linear_chain import CRF, Template
 
 morphology = partial(parts_of_speech, morphology=True)
 warnings.simplefilter("ignore", mrf.ConvergenceWarning)
@@ -92,6 +92,52 @@ def online():
         row(algorithm, theirs, ours, theirs / ours, *scores)
 
 
+def made_up(sequences, length, labels):
+    """Labels that tend to repeat, and words that tell them in part."""
+    rng = np.random.default_rng(0)
+    X, y = [], []
+    for _ in range(sequences):
+        path = np.cumsum(rng.integers(labels, size=length) * (rng.random(length) < 0.4)) % labels
+        words = (20 * path + rng.integers(60, size=length)).tolist()
+        X.append([{"word": str(w), "last": str(w % 7), "bias": 1.0} for w in words])
+        y.append(list(map(str, path)))
+    return X, y
+
+
+def shapes():
+    """Whole fits where threads cannot help."""
+    header("sequences, length, labels", "algorithm", "peer ms", "mrf ms", "ratio", "iterations")
+    for shape, options in [
+        ((1, 20_000, 10), {"algorithm": "lbfgs"}),
+        ((3, 6, 3), {"algorithm": "lbfgs"}),
+        ((10, 12, 5), {"algorithm": "lbfgs"}),
+        ((200, 15, 2), {"algorithm": "l2sgd", "max_iterations": 50, "period": 50}),
+        ((200, 15, 2), {"algorithm": "ap"}),
+    ]:
+        models, data = (peer(**options), CRF(**options)), made_up(*shape)
+        theirs, ours = (1e3 * best_time(partial(crf.fit, *data), 20, 0.5)[0] for crf in models)
+        logs = [crf.training_log_.iterations for crf in models]
+        counts = " / ".join(str(len(log)) for log in logs)
+        row(shape, options["algorithm"], theirs, ours, theirs / ours, counts)
+        if options["algorithm"] == "lbfgs":
+            assert logs[1][-1]["loss"] <= logs[0][-1]["loss"] * 1.0001
+
+
+def varying_transitions():
+    """CRF++'s template on CoNLL-2000, with B lines that have macros. The peer has no such thing."""
+    header("B lines", "weights", "s for each iteration", "predict, tokens/s", "marginals, tokens/s")
+    folder = data_folder() / "conll2000"
+    train, (X, _) = (mrf.io.read_corpus(folder / f"{part}.txt") for part in ("train", "test"))
+    for lines in "", "B1:%x[0,1]", "B1:%x[0,1]\nB2:%x[-1,1]/%x[0,1]\nB3:%x[0,0]":
+        template = Template((folder / "crfpp.template").read_text() + lines, min_count=3)
+        crf = CRF(template=template, max_iterations=6).fit(*train)
+        log, calls = crf.training_log_, (crf.predict, crf.predict_marginals)
+        speeds = (sum(map(len, X)) / best_time(partial(call, X), 3)[0] for call in calls)
+        each = np.median([entry["time"] for entry in log.iterations[1:]])
+        name = ", ".join(["B", *lines.split()])
+        row(name, log.featgen_num_features, each, *(f"{speed:,.0f}" for speed in speeds))
+
+
 def prediction():
     header("task", "call", "peer tokens/s", "mrf tokens/s", "ratio")
     for task in chunking, segmentation, parts_of_speech:
@@ -125,4 +171,4 @@ def scaling():
 
 if __name__ == "__main__":
     parts = chunks_l2, chunks_l1, chinese, french, french_morphology
-    run_parts(*parts, online, prediction, scaling)
+    run_parts(*parts, online, shapes, varying_transitions, prediction, scaling)

@@ -1,5 +1,6 @@
 import itertools
 import threading
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -225,6 +226,43 @@ def test_entropy_ignores_a_large_offset():
     emissions = np.random.default_rng(0).integers(-9, 9, size=(1000, 3))
     entropies = [Chain(emissions + offset, np.eye(3)).entropy for offset in (0, 1e12)]
     assert_allclose(*entropies, rtol=1e-12)
+
+
+@pytest.mark.parametrize("stand_in", [-1e4, -1e9, -1e30, np.finfo(float).min, 1e30])
+@pytest.mark.parametrize("seed", range(16))
+def test_stand_ins_that_no_path_avoids(seed, stand_in):
+    """They fill a step, or are forced from either side, or stand in other places on each path."""
+    rng = np.random.default_rng(seed)
+    shapes = (4, 3), (3, 3, 3) if seed % 2 else (3, 3), 3, 3
+    emissions, transitions, start, stop = arrays = [rng.normal(size=shape) for shape in shapes]
+    for array in arrays:
+        array[rng.random(array.shape) < rng.choice([0, 0.6])] = stand_in
+    emissions[rng.random(4) < 0.3] = stand_in
+    transitions[..., 0, 1:] = stop[0] = NO  # label 0 is a dead end
+    paths = np.array(list(itertools.product([1, 2], repeat=4)))
+    tables = np.broadcast_to(transitions, (3, 3, 3))
+    terms = emissions[range(4), paths], tables[range(3), paths[:, :-1], paths[:, 1:]]
+    exact = [
+        sum(map(Fraction, row)) for row in np.c_[*terms, start[paths[:, 0]], stop[paths[:, 3]]]
+    ]
+    logs = np.array([float(max(score - max(exact), -5000)) for score in exact])
+    p, hot = np.exp(logs - logsumexp(logs)), np.eye(3)[paths]
+    chain, best, ranked = Chain(*arrays), paths[p.argmax()], np.sort(p)[::-1]
+    assert_allclose(chain.marginals, np.einsum("p,pik->ik", p, hot), atol=1e-9)
+    edges = np.einsum("p,pij,pik->ijk", p, hot[:, :-1], hot[:, 1:])
+    assert_allclose(chain.edge_marginals, edges, atol=1e-9)
+    found = ChainBatch(emissions, transitions, [0, 4, 0], start, stop).gradient().transitions
+    assert_allclose(found, edges if seed % 2 else edges.sum(axis=0), atol=1e-9)
+    assert chain.entropy == pytest.approx(-p[p > 0] @ np.log(p[p > 0]), abs=1e-9)
+    assert_allclose(np.exp([chain.log_probability(path) for path in paths]), p, atol=1e-9)
+    assert np.exp(chain.log_probability(best[1:2], 1)) == pytest.approx(chain.marginals[1, best[1]])
+    found = [chain.log_probability(s.states) for s in [chain.viterbi(), *chain.top_k(3)]]
+    assert_allclose(np.exp(found), ranked[[0, 0, 1, 2]][: len(found)], atol=1e-9)
+    assert_allclose(np.eye(3)[chain.sample(3000, 0)].mean(axis=0), chain.marginals, atol=0.04)
+    if max(exact) > np.finfo(float).min:
+        top = float(max(exact))
+        assert chain.log_z == pytest.approx(top + logsumexp(logs), rel=1e-12)
+        assert chain.viterbi().log_score == chain.top_k(1)[0].log_score == pytest.approx(top)
 
 
 def test_bad_arguments_of_a_batch():

@@ -97,6 +97,17 @@ def test_early_stopping_keeps_its_best_weights(algorithm, path):
         assert outcome(crf.set_params(max_iterations=None).fit(*data, checkpoint=path)) == expected
 
 
+def test_other_held_out_data_is_refused(path):
+    crf, data = CRF(early_stopping=30, max_iterations=3), (X[:50], y[:50])
+    crf.fit(*data, X[50:], y[50:], checkpoint=path)
+    saved, one_unknown = path.read_bytes(), [*y[50:-1], [None, *y[-1][1:]]]
+    for dev in (X[51:], y[51:]), (X[50:], one_unknown), ([x[::-1] for x in X[50:]], y[50:]):
+        with pytest.raises(mrf.FormatError, match="other held-out data"):
+            crf.fit(*data, *dev, checkpoint=path)
+    assert path.read_bytes() == saved
+    assert CRF(max_iterations=4).fit(*data, checkpoint=path).n_iter_ == 4
+
+
 def test_the_checkpoint_of_another_fit_is_refused_and_kept(path):
     CRF(max_iterations=3).fit(X, y, checkpoint=path)
     saved = path.read_bytes()

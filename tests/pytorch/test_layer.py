@@ -188,6 +188,30 @@ def test_a_sequence_that_is_not_finite_spoils_no_other(value):
     assert of_transitions.isfinite().all() == (value < 0)  # so that a gradient scaler sees it
 
 
+@pytest.mark.parametrize("kind", [torch.float32, torch.float64])
+@pytest.mark.parametrize("stand_in", [-1e4, -1e30, None])
+@pytest.mark.parametrize("forced", [False, True])
+def test_a_stand_in_on_every_path_changes_nothing(forced, stand_in, kind):
+    """It fills three steps, but for I-X where that cannot start. Or a set of tags forces it."""
+    crf, (emissions, tags, _) = layer(3, constraints="BIO", labels=BIO), random_batch(2, 5, 3)
+    crf, tags, is_hidden = crf.to(kind), tags % 2, torch.zeros(2, 5, 3, dtype=torch.bool)
+    is_hidden[0, [0, 2, 4]], is_hidden[0, 0, 2], is_hidden[1, 2, :2] = True, not forced, True
+    tags[1, 1:3] = torch.tensor([1, 2])
+    sets = torch.nn.functional.one_hot(tags, 3).bool()
+    sets[:, 0], sets[1, 2] = True, torch.tensor([True, True, False])
+
+    def answers(fillers):
+        leaf = torch.where(is_hidden, fillers, emissions.detach()).to(kind).requires_grad_()
+        values = crf(leaf, tags, reduction="none"), crf(leaf, sets, reduction="none")
+        marginals = crf.marginals(leaf)
+        slopes = [gradients(v.sum(), crf, leaf) for v in (*values, marginals.square())]
+        paths, logs = zip(*itertools.chain(*crf.top_k(leaf, 3)), strict=True)
+        return values[0], values[1][0], marginals, slopes, crf.decode(leaf), paths, logs
+
+    stand_in = torch.tensor(stand_in or torch.finfo(kind).min, dtype=torch.float64)
+    close(answers(stand_in), answers(torch.tensor([0.0, -200])[:, None, None]))
+
+
 @pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_precisions(kind):
     crf, (emissions, tags, mask) = layer(5).to(kind), random_batch(4, 300, 5)

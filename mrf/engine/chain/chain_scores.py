@@ -10,7 +10,6 @@ import numpy as np
 
 from mrf.engine.chain import chains
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
-from mrf.engine.interruption import map_until_interrupted
 from mrf.engine.ranking import Ranking
 from mrf.engine.workers import Workers
 
@@ -46,7 +45,7 @@ def map_sequences(
     with Workers(n_jobs) as workers:
         parts = max(min(tasks, workers.count), tasks // 200)  # short enough for Ctrl-C
         runs = split_sequences(starts, parts)
-        return map_until_interrupted(workers, lambda run: function(*run), runs)
+        return workers.map(lambda run: function(*run), runs)
 
 
 class Scores(NamedTuple):
@@ -92,11 +91,6 @@ class Scores(NamedTuple):
         tokens, edges = self.starts[index : index + 2], self.edge_starts[index : index + 2]
         rows, tables = self.emissions[slice(*tokens)], self._tables(*edges)
         return Scores(rows, tables, self.start, self.stop, tokens - tokens[0], edges - edges[0])
-
-    def reversed(self) -> Scores:
-        tables = self.transitions[::-1] if self.transitions.ndim == 3 else self.transitions
-        emissions, tables = self.emissions[::-1].copy(), tables.swapaxes(-1, -2).copy()
-        return Scores.of(emissions, tables, self.stop, self.start, np.diff(self.starts)[::-1])
 
     def log_z(self, n_jobs: int | None) -> Floats:
         log_z = np.empty(self.count)
@@ -147,13 +141,20 @@ class Scores(NamedTuple):
         self._map(lambda first, last: chains.path_scores(self, first, last, states, totals), n_jobs)
         return totals
 
-    def messages(self, n_jobs: int | None) -> Floats:
-        """Log alpha without each token's own emissions."""
-        messages = np.empty(self.emissions.shape)
-        self._map(lambda first, last: chains.log_messages(self, first, last, messages), n_jobs)
-        if self.start is not None:
-            messages[self.ends[0]] = self.start
-        return messages
+    def viterbi_table(self, n_jobs: int | None) -> Floats:
+        """Delta, without `stop`."""
+        table = np.empty(self.emissions.shape)
+        self._replace(stop=None).maximise(n_jobs, table)
+        return table
+
+    def log_forward(self, n_jobs: int | None) -> Floats:
+        return self._messages(n_jobs) + self.emissions
+
+    def log_backward(self, n_jobs: int | None) -> Floats:
+        tables = self.transitions[::-1] if self.transitions.ndim == 3 else self.transitions
+        emissions, tables = self.emissions[::-1].copy(), tables.swapaxes(-1, -2).copy()
+        mirrored = Scores.of(emissions, tables, self.stop, self.start, np.diff(self.starts)[::-1])
+        return mirrored._messages(n_jobs)[::-1]
 
     def best_first(self, count: int, n_jobs: int | None) -> Iterator[list[tuple[Ints, float]]]:
         """For each sequence, up to `count` paths with their scores, best first."""
@@ -163,6 +164,14 @@ class Scores(NamedTuple):
         for tokens, edges, score in zip(*runs, strict=True):
             tables = self._tables(*edges)
             yield list(_ranked_paths(table[slice(*tokens)], tables, score, count))
+
+    def _messages(self, n_jobs: int | None) -> Floats:
+        """Log alpha without each token's own emissions."""
+        messages = np.empty(self.emissions.shape)
+        self._map(lambda first, last: chains.log_messages(self, first, last, messages), n_jobs)
+        if self.start is not None:
+            messages[self.ends[0]] = self.start
+        return messages
 
     def _tables(self, first: int, last: int) -> Floats:
         return self.transitions[first:last] if self.transitions.ndim == 3 else self.transitions

@@ -1,6 +1,7 @@
 from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats, Ints
 
+def finite_range(scores: Scores) -> tuple[float, float]: ...
 def sum_paths(
     scores: Scores,
     first: int,

@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 from mrf.engine.buffers cimport doubles, ints, longs
 from mrf.engine.chain.lattice cimport Lattice, add_scaled, copy_rows
 from mrf.engine.elementary cimport fast_exp
+from mrf.engine.ranges cimport Range, empty_range, widen
 from mrf.engine.rows cimport lower_to_zero, mean_log
 from mrf.engine.semiring cimport MaxPlus, best_state, total
 
@@ -75,6 +76,15 @@ cdef class _Blocks:
 
     cdef void put_totals(self, double* out) noexcept nogil:
         memcpy(out + self.first, self.lattice.totals, self.lattice.count * sizeof(double))
+
+
+def finite_range(scores):
+    """The least score above -inf, and the greatest."""
+    cdef Range found = empty_range()
+    for array in scores[:4]:
+        if array is not None:
+            widen(&found, doubles(array), array.size, -INFINITY)
+    return found.low, found.high
 
 
 def sum_paths(scores, first, last, log_z, factors=None, marginals=None, edges=None):

@@ -19,7 +19,7 @@ from mrf.engine.semiring cimport (
     vector_times_matrix, zero,
 )
 
-from mrf.engine.interruption import end_if_abandoned
+from mrf.engine.workers import end_if_abandoned
 
 cdef enum:
     IDLE = -1  # in the schedule: this stream, and those after it, have no token
