@@ -32,6 +32,10 @@ class Archive(NamedTuple):
     data: dict[str, Any]
     arrays: Mapping[str, NDArray[Any]]
 
+    def vector(self, name: str, kind: type) -> NDArray[Any]:
+        """A flat array of the type that the engine expects, or TypeError if it holds others."""
+        return self.arrays[name].astype(kind, casting="safe", copy=False).reshape(-1)
+
 
 def write_archive(archive: Archive, path: StrPath) -> None:
     """Write `archive`, leaving any file at `path` as it was if that fails."""

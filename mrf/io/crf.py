@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -71,9 +70,10 @@ def read_crf(path: StrPath) -> CRF | learning.GraphCRF:
         return _read_crfsuite(path)
     if found == _GRAPH_KIND:
         return learning.GraphCRF.load(path)
-    with open_archive(path, KIND, VERSION) as (_, _, data, arrays):
+    with open_archive(path, KIND, VERSION) as archive:
+        data = archive.data
         crf = CRF(**{name: decode_name(value) for name, value in data["params"].items()})
-        crf.model_ = model = _tagger(data, arrays)
+        crf.model_ = model = _tagger(archive)
         crf.template, crf.metadata_ = model.template, dict(data["metadata"])
         for name in _RESULTS:
             setattr(crf, name, data["results"][name])
@@ -97,16 +97,14 @@ def _read_crfsuite(path: StrPath) -> CRF:
     crf = CRF()
     try:
         crf.model_ = crfsuite_model.parse_crfsuite_model(read_bytes(path))
-        check_tagger(crf.model_)
+        _check_tagger(crf.model_)
     except ValueError as error:
         raise FormatError.at(path, None, f"not a valid CRFsuite model: {error}") from None
     return crf
 
 
-def _tagger(data: dict[str, Any], arrays: Mapping[str, Any]) -> Tagger:
-    def vector(name: str, kind: type) -> Any:
-        return arrays[name].astype(kind, casting="same_kind").reshape(-1)
-
+def _tagger(archive: Archive) -> Tagger:
+    data, vector = archive.data, archive.vector
     attributes, pairs = (
         StringTable.from_arrays(
             vector(f"{name}_text", np.uint8), vector(f"{name}_starts", np.int64)
@@ -118,16 +116,16 @@ def _tagger(data: dict[str, Any], arrays: Mapping[str, Any]) -> Tagger:
         vector("feature_labels", np.int32),
         vector("transitions", np.int64),
         len(pairs),
-        np.where(arrays["allowed"], 0.0, -np.inf),
+        np.where(archive.arrays["allowed"], 0.0, -np.inf),
     )
-    labels, weights = list(decode_name(data["labels"])), vector("weights", np.float64)
+    labels, weights = list(decode_name(data["labels"])), vector("weights", np.float64).copy()
     template = None if data["template"] is None else Template.from_data(data["template"])
     model = Tagger(labels, attributes, features, weights, pairs, int(data["columns"]), template)
-    check_tagger(model)
+    _check_tagger(model)
     return model
 
 
-def check_tagger(model: Tagger) -> None:
+def _check_tagger(model: Tagger) -> None:
     """Raise ValueError unless a model from a file keeps the bounds that the engine trusts."""
     features, count = model.features, len(model.labels)
     starts, labels, transitions, _, constraints = features

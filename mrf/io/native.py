@@ -30,11 +30,10 @@ def write_native(model: FactorGraph, path: StrPath) -> None:
 
 
 def read_native(path: StrPath) -> FactorGraph:
-    with open_archive(path, KIND, VERSION) as (_, _, data, arrays):
+    with open_archive(path, KIND, VERSION) as archive:
+        data = archive.data
         fields = zip(Factors._fields, _DTYPES, strict=True)
-        factors = Factors(
-            *(np.ascontiguousarray(arrays[name], kind).ravel() for name, kind in fields)
-        )
+        factors = Factors(*(archive.vector(name, kind) for name, kind in fields))
         variables = _variables(factors, data)
         _check_indices(factors)
         _check_tables(factors)

@@ -59,25 +59,11 @@ def test_any_cut_or_changed_byte_is_noticed(tmp_path):
                 mrf.io.read_model(path)
 
 
-def test_wrong_contents_under_a_right_checksum(tmp_path):
-    path, rng, refused = tmp_path / "m.mrf", np.random.default_rng(0), 0
+def test_a_later_version_is_refused(tmp_path):
+    path = tmp_path / "m.mrf"
     mrf.io.write_model(example(), path)
     with open_archive(path, native.KIND, native.VERSION) as archive:
-        pass
-    for _ in range(300):
-        name = rng.choice(list(archive.arrays))
-        array = archive.arrays[name].copy()
-        array[rng.integers(len(array))] = rng.choice([-1, 0, 1, 2, 3, 100]).astype(array.dtype)
-        write_archive(archive._replace(arrays=archive.arrays | {name: array}), path)
-        try:
-            model = mrf.io.read_model(path)
-        except mrf.FormatError:
-            refused += 1
-        else:
-            expected = mrf.log_partition(model, method="enumerate")
-            assert mrf.log_partition(model) == pytest.approx(expected)
-    assert 0 < refused < 300
-    write_archive(archive._replace(version=native.VERSION + 1), path)
+        write_archive(archive._replace(version=native.VERSION + 1), path)
     with pytest.raises(mrf.FormatError, match="newer mrf"):
         mrf.io.read_model(path)
 

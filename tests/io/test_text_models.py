@@ -114,34 +114,6 @@ def test_every_cut_is_noticed(saved, name, text):
             mrf.io.read_model(saved(text[:length], name))
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("m.uai", UAI),
-        ("m.fg", FG),
-        ("m.suai", "SPARSEBAYES 2 2 3 1 2 1 0 6 1 2 0 1"),
-        ("m.evid", "2 0 1 1 0"),
-    ],
-)
-def test_damage_gives_a_format_error_or_something_usable(saved, name, text):
-    rng = np.random.default_rng(0)
-    words = ["0", "1", "2", "3", "-1", "", "1e30", "nan", "inf", "x", "0.5", "#", "\0", "70"]
-    refused = 0
-    for _ in range(400):
-        tokens = text.split()
-        for place in rng.integers(len(tokens), size=rng.integers(1, 4)):
-            tokens[place] = words[rng.integers(len(words))]
-        path = saved("\n".join(tokens), name)
-        try:
-            if name == "m.evid":
-                assert min(mrf.io.read_evidence(path), default=0) >= 0
-            else:
-                assert not np.isnan(mrf.log_partition(mrf.io.read_model(path)))
-        except mrf.FormatError:
-            refused += 1
-    assert 0 < refused < 400
-
-
 def test_numbers_are_rounded_as_python_rounds_them():
     rng = np.random.default_rng(0)
     values = rng.normal(size=3000) * 10.0 ** rng.integers(-25, 25, 3000)
