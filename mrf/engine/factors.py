@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mrf.engine import joining, tables
+from mrf.errors import IntractableError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
@@ -17,6 +19,7 @@ Longs = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 FREE = -1  # in an array of each variable's fixed state: this one has none
+MOST_AXES = 32 if np.__version__.startswith("1.") else 64
 
 
 class TableKind(IntEnum):
@@ -90,14 +93,21 @@ class Factors(NamedTuple):
     def scope(self, factor: int) -> Ints:
         return self.scope_variables[self.scope_starts[factor] : self.scope_starts[factor + 1]]
 
+    def scopes(self) -> list[tuple[int, ...]]:
+        members = tuple(self.scope_variables.tolist())
+        return [members[start:stop] for start, stop in pairwise(self.scope_starts.tolist())]
+
     def log_table(self, factor: int) -> Floats:
         """A factor's log weights, with an axis for each variable of its scope."""
-        shape = self.cardinalities[self.scope(factor)]
-        table = self.table_ids[factor]
-        if self.table_kinds[table] == TableKind.DENSE:
-            values = self.values[self.table_starts[table] : self.table_starts[table + 1]]
-            return values.reshape(shape)
-        return tables.expand_factor(self, factor)
+        table = self.table_ids.item(factor)
+        if self.table_kinds.item(table) != TableKind.DENSE:
+            return tables.expand_factor(self, factor)
+        shape = self.cardinalities.take(self.scope(factor)).tolist()
+        if len(shape) > MOST_AXES:
+            raise IntractableError(
+                f"factor {factor} has {len(shape)} variables, and NumPy allows {MOST_AXES} axes"
+            )
+        return self.values[self.table_starts[table] : self.table_starts[table + 1]].reshape(shape)
 
     def dense_sizes(self) -> Longs:
         """The number of entries that each table has when it is written out."""
@@ -116,6 +126,18 @@ class Factors(NamedTuple):
         first = self.scope_starts[factors]
         pairs = self.scope_variables[np.stack([first, first + 1])]
         return np.asarray(self.cardinalities[pairs], np.int64)
+
+    def with_tables(self, chosen: ArrayLike, sizes: ArrayLike, values: Floats) -> Factors:
+        """The same, but the chosen factors have new dense tables, which lie end to end."""
+        ends = len(self.values) + starts_of(sizes)[1:]
+        table_ids = self.table_ids.copy()
+        table_ids[np.asarray(chosen)] = len(self.table_kinds) + np.arange(len(ends))
+        return self._replace(
+            table_ids=table_ids,
+            table_starts=np.append(self.table_starts, ends),
+            table_kinds=np.append(self.table_kinds, np.zeros(len(ends), np.uint8)),
+            values=np.append(self.values, values),
+        )
 
     def dense(self) -> Factors:
         """The same factors with every structured table written out."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mrf.engine.factors import FREE, Floats, Ints, starts_of
+from mrf.engine.factors import Floats, Ints, starts_of
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.memory import require_joint, require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior, Solution, partial_solution, ranked
-from mrf.model.factor import align, log_sum
+from mrf.model.factor import align, log_sum, sliced
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class _Joint:
         self.logs = np.zeros(query.variables.shape(self.free))
         for factor in range(query.factors.factor_count):
             scope = query.factors.scope(factor).tolist()
-            table = query.factors.log_table(factor)[self._slice(scope)]
+            table = sliced(query.factors.log_table(factor), query.fixed[scope].tolist())
             self.logs += align(table, [v for v in scope if v in self.free], self.free)
         self.log_z = float(log_sum(self.logs, None))
 
@@ -79,7 +79,8 @@ class _Joint:
         others = tuple(axis for axis, v in enumerate(self.free) if v not in scope)
         summed, kept = log_sum(self.logs, others), [v for v in self.free if v in scope]
         logs = np.full(shape, -np.inf)
-        logs[self._slice(scope)] = align(summed, kept, [v for v in scope if v in kept])
+        in_order = align(summed, kept, [v for v in scope if v in kept])
+        sliced(logs, self.query.fixed[scope].tolist())[...] = in_order
         return logs
 
     def joint(self, scope: list[int]) -> Floats:
@@ -98,7 +99,3 @@ class _Joint:
         if self.free:
             states[:, self.free] = np.transpose(np.unravel_index(entries, self.logs.shape))
         return states
-
-    def _slice(self, scope: list[int]) -> tuple[int | slice, ...]:
-        fixed = self.query.fixed[scope].tolist()
-        return (*(slice(None) if state == FREE else state for state in fixed), ...)  # type: ignore[arg-type]

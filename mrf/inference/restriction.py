@@ -78,15 +78,7 @@ class Restriction(Unrestricted):
         cut = np.flatnonzero(per_factor(1.0 * (counts < factors.cardinalities)))
         sizes = np.rint(np.exp2(per_factor(np.log2(counts))[cut])).astype(np.int64)
         values = pruning.restrict_tables(factors, self._starts, self._alive, cut, sizes.sum())
-        table_ids = factors.table_ids.copy()
-        table_ids[cut] = len(factors.table_kinds) + np.arange(len(cut))
-        return factors._replace(
-            cardinalities=counts,
-            table_ids=table_ids,
-            table_starts=np.append(factors.table_starts, len(factors.values) + np.cumsum(sizes)),
-            table_kinds=np.append(factors.table_kinds, np.zeros(len(cut), np.uint8)),
-            values=np.append(factors.values, values),
-        )
+        return factors.with_tables(cut, sizes, values)._replace(cardinalities=counts)
 
 
 class _RestrictedDetails:

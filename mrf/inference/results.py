@@ -250,4 +250,4 @@ def partial_solution(
     query: Query, scope: list[int], states: Ints, log_score: float, method: str
 ) -> Solution:
     """The best states of some variables, the others being summed out."""
-    return Solution(Variables(query.variables.states(scope)), states, log_score, method)
+    return Solution(query.variables.subset(scope), states, log_score, method)

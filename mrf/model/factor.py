@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -59,6 +60,13 @@ class Factor(Displayable):
             self._variables.add(name, (states or {}).get(name, count))
         check_shape(names, self._variables.shape(range(len(names))), self._logs.shape)
 
+    @staticmethod
+    def from_snapshot(variables: Variables, logs: ArrayLike) -> Factor:
+        """A factor around variables and logs that are trusted, and that nothing will change."""
+        factor = object.__new__(Factor)
+        factor._variables, factor._logs = variables, np.asarray(logs, order="C")
+        return factor
+
     @property
     def scope(self) -> tuple[Any, ...]:
         """The variables' names, in the order of the axes."""
@@ -86,15 +94,14 @@ class Factor(Displayable):
     def __mul__(self, other: Factor) -> Factor:
         if not isinstance(other, Factor):
             return NotImplemented
-        states = self._states(self.scope)
-        for name, labels in other.states.items():
-            if name in states:
-                check_labels(name, self.states[name], labels)
-        states = {**states, **other._states(n for n in other.scope if n not in states)}
-        joint = Variables(states)
-        check_size(tuple(states), joint.cardinalities)
-        logs = self.aligned(tuple(states)) + other.aligned(tuple(states))
-        return Factor(tuple(states), log=logs, states=states)
+        joint = self._variables.copy()
+        for name, states in other._variables.states(range(other._logs.ndim)).items():
+            if name in joint:
+                check_labels(name, self._labels_of(name), other._labels_of(name))
+            else:
+                joint.add(name, states)
+        check_size(joint.names, joint.shape(range(len(joint))))
+        return Factor.from_snapshot(joint, self.aligned(joint.names) + other.aligned(joint.names))
 
     def aligned(self, scope: Sequence[Any]) -> Floats:
         """The log table with an axis for each name of a larger scope, ready to broadcast."""
@@ -105,7 +112,7 @@ class Factor(Displayable):
         axes = self._variables.scope(scope)
         if len(axes) != self._logs.ndim:
             raise ModelError(f"{scope!r} is not a reordering of {self.scope!r}")
-        return self._with(scope, self._logs.transpose(axes))
+        return self._with(axes, self._logs.transpose(axes))
 
     def sum_out(self, *names: Any) -> Factor:
         """The factor on the other variables, summed over these."""
@@ -118,15 +125,15 @@ class Factor(Displayable):
     def condition(self, evidence: Assignment) -> Factor:
         """The slice where some variables have the given states. It is not normalised."""
         fixed = self._variables.encode(evidence).tolist()
-        rest = [name for name, state in zip(self.scope, fixed, strict=True) if state == FREE]
-        return self._with(rest, self._logs[tuple(slice(None) if s == FREE else s for s in fixed)])
+        rest = [axis for axis, state in enumerate(fixed) if state == FREE]
+        return self._with(rest, sliced(self._logs, fixed).copy())
 
     def normalize(self) -> Factor:
         """The factor scaled to sum to 1."""
         log_total = log_sum(self._logs, None)
         if log_total == -np.inf:
             raise ZeroProbabilityError(f"the factor on {self.scope!r} is zero everywhere")
-        return self._with(self.scope, self._logs - log_total)
+        return Factor.from_snapshot(self._variables, self._logs - log_total)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Factor):
@@ -151,15 +158,15 @@ class Factor(Displayable):
         )
         return Display.of_first("", [*self.scope, "weight"], rows, self._logs.size)
 
-    def _states(self, names: Iterable[Any]) -> dict[Any, States]:
-        return self._variables.states(map(self._variables.index, names))
+    def _labels_of(self, name: Any) -> Sequence[Any]:
+        return self._variables.labels(self._variables.index(name))
 
-    def _with(self, scope: Sequence[Any], logs: ArrayLike) -> Factor:
-        return Factor(scope, log=logs, states=self._states(scope))
+    def _with(self, axes: Sequence[int], logs: ArrayLike) -> Factor:
+        return Factor.from_snapshot(self._variables.subset(axes), logs)
 
     def _reduce(self, names: tuple[Any, ...], reduce: Callable[..., Any]) -> Factor:
         axes = tuple(self._variables.scope(names))
-        rest = [name for axis, name in enumerate(self.scope) if axis not in axes]
+        rest = [axis for axis in range(self._logs.ndim) if axis not in axes]
         return self._with(rest, reduce(self._logs, axes))
 
 
@@ -177,9 +184,17 @@ def log_sum(logs: Floats, axis: int | tuple[int, ...] | None) -> Floats:
 
 def align(table: Floats, scope: Sequence[Any], larger_scope: Sequence[Any]) -> Floats:
     """A view of a table on `scope` with one axis for each variable of `larger_scope`."""
+    if scope == larger_scope:
+        return table
     axes = [larger_scope.index(name) for name in scope]
     ordered = table.transpose(sorted(range(len(axes)), key=axes.__getitem__))
     return ordered[(*(slice(None) if a in axes else None for a in range(len(larger_scope))), ...)]
+
+
+def sliced(table: Floats, fixed: Sequence[int]) -> Floats:
+    """A view of a table at the fixed states of its axes. Those that are FREE stay."""
+    index: list[Any] = [slice(None) if state == FREE else state for state in fixed]
+    return table[(*index, ...)]
 
 
 def check_shape(scope: Sequence[Any], expected: tuple[int, ...], found: tuple[int, ...]) -> None:
@@ -187,13 +202,13 @@ def check_shape(scope: Sequence[Any], expected: tuple[int, ...], found: tuple[in
         raise ModelError(f"factor on {scope!r}: expected a table of shape {expected}, got {found}")
 
 
-def check_size(scope: Sequence[Any], shape: ArrayLike) -> None:
+def check_size(scope: Sequence[Any], shape: Sequence[int]) -> None:
     """Refuse a table that is too large, before it is allocated."""
-    bits = np.log2(shape).sum()
-    if bits > np.log2(LARGEST_TABLE):
+    bits = sum(map(math.log2, shape))
+    if bits > math.log2(LARGEST_TABLE):
         raise IntractableError(
             f"a table over the {len(scope)} variables {brief(scope)} would have 2^{bits:.3g} "
-            f"entries, and the limit is 2^{np.log2(LARGEST_TABLE):g}"
+            f"entries, and the limit is 2^{math.log2(LARGEST_TABLE):g}"
         )
 
 

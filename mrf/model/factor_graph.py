@@ -20,7 +20,7 @@ from mrf.model.variables import Assignment, States, Variables, as_axes, brief
 if TYPE_CHECKING:
     import networkx as nx
 
-Single = tuple[list[int], Floats]  # one factor's scope and log table, not yet in flat arrays
+Single = tuple[Sequence[int], Floats]  # one factor's scope and log table, not yet in flat arrays
 
 
 class FactorGraph(Displayable):
@@ -125,7 +125,7 @@ class FactorGraph(Displayable):
         indices = self._variables.scope(names)
         logs = to_logs(table, log, energy, lambda: f"factor on {names!r}")
         check_shape(names, self._variables.shape(indices), logs.shape)
-        self._append((indices, logs))
+        self._append((tuple(indices), logs))  # the garbage collector soon ignores a tuple
 
     def add_factors(
         self,
@@ -175,12 +175,10 @@ class FactorGraph(Displayable):
         import networkx as nx  # takes 0.1 s, which most programs need not pay
 
         variables, factors = self.snapshot()
-        names = [variables.names[index] for index in factors.scope_variables.tolist()]
-        starts = factors.scope_starts.tolist()
         graph: nx.Graph[Any] = nx.Graph()
-        graph.add_nodes_from(variables.names)
-        scopes = (names[starts[f] : starts[f + 1]] for f in range(factors.factor_count))
-        graph.add_edges_from(edge for scope in scopes for edge in combinations(scope, 2))
+        graph.add_nodes_from(names := variables.names)
+        pairs = (pair for scope in factors.scopes() for pair in combinations(scope, 2))
+        graph.add_edges_from((names[a], names[b]) for a, b in pairs)
         return graph
 
     def __repr__(self) -> str:
@@ -245,7 +243,7 @@ def flatten_singles(cardinalities: Ints, pairs: Sequence[Any]) -> Factors:
         [len(scope) for scope, _ in pairs],
         [index for scope, _ in pairs for index in scope],
         [logs.size for _, logs in pairs],
-        np.concatenate([logs.reshape(-1) for _, logs in pairs] or [np.empty(0)]),
+        np.concatenate([logs for _, logs in pairs] or [np.empty(0)], axis=None),
     )
 
 
@@ -266,8 +264,8 @@ class _FactorSequence(Sequence[Factor]):
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[factor] for factor in chosen]
-        states = self._variables.states(self._factors.scope(chosen).tolist())
-        return Factor(tuple(states), log=self._factors.log_table(chosen), states=states)
+        variables = self._variables.subset(self._factors.scope(chosen).tolist())
+        return Factor.from_snapshot(variables, self._factors.log_table(chosen))
 
     def __repr__(self) -> str:
         return f"<{len(self)} factors>"

@@ -7,7 +7,7 @@ this form.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -57,13 +57,10 @@ class MarkovRandomField(FactorGraph):
         log_potentials: Mapping[Any, ArrayLike] | None = None,
     ) -> None:
         super().__init__(node_states(graph, states))
-        self._graph: nx.Graph[Any] = nx.Graph()
-        self._graph.add_nodes_from(graph)
-        self._graph.add_edges_from(graph.edges())
-        self._cliques: list[Single] = []
-        self._cliques_of: list[list[int]] = [[] for _ in graph]
-        for clique in sorted(self._find_cliques()):
-            self._add_clique(clique)
+        own: nx.Graph[Any] = nx.Graph()
+        own.add_nodes_from(graph)
+        own.add_edges_from(graph.edges())
+        self._start(own, self._find_cliques(own))
         for clique, table in (potentials or {}).items():
             if isinstance(table, Factor):
                 self.add_factor(table.transpose(*as_scope(self._key_scope(clique))))
@@ -75,9 +72,9 @@ class MarkovRandomField(FactorGraph):
     @classmethod
     def from_factor_graph(cls, model: FactorGraph) -> MarkovRandomField:
         """The same distribution, and the same Z, on the maximal cliques of the model's graph."""
-        variables, factors = model.snapshot()
-        field = cls(model.to_networkx(), variables.states(range(len(variables))))
-        field._append(factors)
+        field, graph = cls._on_variables_of(model), model.to_networkx()
+        field._start(graph, field._find_cliques(graph))
+        field._append(model.snapshot()[1])
         return field
 
     def to_factor_graph(self) -> FactorGraph:
@@ -85,7 +82,9 @@ class MarkovRandomField(FactorGraph):
         return FactorGraph.from_snapshot(*self.snapshot())
 
     def copy(self) -> MarkovRandomField:
-        return MarkovRandomField.from_factor_graph(self)
+        twin = self._on_variables_of(self)
+        twin._start(self._graph.copy(), [(members, logs.copy()) for members, logs in self._cliques])
+        return twin
 
     @property
     def graph(self) -> nx.Graph[Any]:
@@ -101,11 +100,11 @@ class MarkovRandomField(FactorGraph):
         """The potential of a maximal clique, with its axes in the order asked."""
         scope = self._variables.scope(clique)
         members, logs = self._cliques[self._clique_holding(scope)]
-        states = self._variables.states(scope)
+        variables = self._variables.subset(scope)
         if len(members) > len(scope):
-            larger = tuple(self._variables.states(members))
-            raise ModelError(f"{tuple(states)!r} is not a maximal clique: it lies in {larger!r}")
-        return Factor(tuple(states), log=align(logs, members, scope), states=states)
+            larger = self._variables.subset(members).names
+            raise ModelError(f"{variables.names!r} is not a maximal clique: it lies in {larger!r}")
+        return Factor.from_snapshot(variables, align(logs, members, tuple(scope)).copy())
 
     def add_variable(self, name: Hashable, states: States) -> None:
         """Add a node with no edges."""
@@ -114,7 +113,21 @@ class MarkovRandomField(FactorGraph):
         super().add_variable(name, states)
         self._graph.add_node(name)
         self._cliques_of.append([])
-        self._add_clique([len(self._variables) - 1])
+        index = len(self._variables) - 1
+        self._add_clique(((index,), np.zeros(self._variables.shape([index]))))
+
+    @classmethod
+    def _on_variables_of(cls, model: FactorGraph) -> MarkovRandomField:
+        field = cls(nx.Graph())
+        field._variables, field._variables_are_shared = model.snapshot()[0], True
+        return field
+
+    def _start(self, graph: nx.Graph[Any], cliques: list[Single]) -> None:
+        self._graph = graph
+        self._cliques: list[Single] = []
+        self._cliques_of: list[list[int]] = [[] for _ in graph]
+        for clique in cliques:
+            self._add_clique(clique)
 
     def _key_scope(self, key: Any) -> Any:
         """A key of `potentials` is a clique, or a node, whose name may itself be a tuple."""
@@ -122,31 +135,33 @@ class MarkovRandomField(FactorGraph):
         is_node = key in self._variables and not all(name in self._variables for name in names)
         return (key,) if is_node else key
 
-    def _find_cliques(self) -> list[list[int]]:
-        most_cliques = len(self._graph) + self._graph.number_of_edges() + MOST_EXTRA_CLIQUES
-        cliques, entries = [], 0
-        for names in nx.find_cliques(self._graph):
-            cliques.append(sorted(map(self._variables.index, names)))
-            shape = self._variables.shape(cliques[-1])
+    def _find_cliques(self, graph: nx.Graph[Any]) -> list[Single]:
+        """The maximal cliques in order, each with the constant potential."""
+        most_cliques = len(graph) + graph.number_of_edges() + MOST_EXTRA_CLIQUES
+        shapes, entries = {}, 0
+        for names in nx.find_cliques(graph) if graph else [[]]:  # an empty clique holds a constant
+            members = tuple(sorted(map(self._variables.index, names)))
+            shapes[members] = shape = self._variables.shape(members)
             entries += math.prod(shape)
-            if entries > LARGEST_TABLE or len(cliques) > most_cliques:
+            if entries > LARGEST_TABLE or len(shapes) > most_cliques:
                 check_size(names, shape)
                 raise IntractableError(
-                    f"the graph has at least {len(cliques):,} maximal cliques, whose tables would "
+                    f"the graph has at least {len(shapes):,} maximal cliques, whose tables would "
                     f"hold {entries:,} entries; a FactorGraph keeps small factors apart"
                 )
-        return cliques or [[]]  # the empty graph's one clique holds any constant
+        return [(members, np.zeros(shapes[members])) for members in sorted(shapes)]
 
-    def _add_clique(self, members: list[int]) -> None:
-        for index in members:
+    def _add_clique(self, clique: Single) -> None:
+        for index in clique[0]:
             self._cliques_of[index].append(len(self._cliques))
-        self._cliques.append((members, np.zeros(self._variables.shape(members))))
+        self._cliques.append(clique)
 
-    def _clique_holding(self, scope: list[int]) -> int:
-        for clique in min((self._cliques_of[index] for index in scope), key=len, default=[0]):
-            if all(index in self._cliques[clique][0] for index in scope):
+    def _clique_holding(self, scope: Sequence[int]) -> int:
+        wanted = set(scope)
+        for clique in min(map(self._cliques_of.__getitem__, scope), key=len, default=[0]):
+            if wanted.issubset(self._cliques[clique][0]):
                 return clique
-        names = tuple(self._variables.states(scope))
+        names = self._variables.subset(scope).names
         a, b = next(edge for edge in combinations(names, 2) if not self._graph.has_edge(*edge))
         raise ModelError(f"{names!r} is not a clique: the graph has no edge {a!r} - {b!r}")
 
@@ -154,7 +169,7 @@ class MarkovRandomField(FactorGraph):
         if isinstance(part, Group):
             part = Factors.join(self.cardinalities, [part])
         if isinstance(part, Factors):
-            scopes = [part.scope(factor).tolist() for factor in range(part.factor_count)]
+            scopes: Sequence[Sequence[int]] = part.scopes()
             log_tables: Iterable[Floats] = map(part.log_table, range(part.factor_count))
         else:
             scopes, log_tables = [part[0]], [part[1]]

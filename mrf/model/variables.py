@@ -49,6 +49,16 @@ class Variables:
         twin._labels = dict(self._labels)
         return twin
 
+    def subset(self, indices: Sequence[int]) -> Variables:
+        """Some distinct variables, in the order given."""
+        part, names = Variables({}), self.names
+        part._counts.extend(self.shape(indices))
+        part._indices = {names[old]: new for new, old in enumerate(indices)}
+        part._labels = {
+            new: self._labels[old] for new, old in enumerate(indices) if old in self._labels
+        }
+        return part
+
     def add(self, name: Hashable, states: States) -> None:
         """Append a variable. Only the owner of this object may call it; others take a `copy`."""
         try:
