@@ -1,4 +1,4 @@
-"""The best assignments in order, by Lawler's partition of a maximised bucket tree.
+"""The best assignments in order, by Lawler's partition, for junction trees and chains alike.
 
 Every assignment but the best follows a better one up to some step of the decision order, takes
 another state there, and is completed as well as possible. The messages give its loss exactly.
@@ -7,13 +7,10 @@ another state there, and is completed as well as possible. The messages give its
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
 
 import numpy as np
 
-from mrf.engine.exact import backtracking
-from mrf.engine.exact.elimination import Elimination
-from mrf.engine.factors import Floats, Ints, Longs
+from mrf.engine.factors import Floats, Ints
 
 
 class Ranking:
@@ -46,22 +43,3 @@ class Ranking:
             return None
         self.loss, parent, other = heapq.heappop(self._ways)
         return self._found[parent].copy(), other
-
-
-def best_assignments(
-    run: Elimination, fixed: Ints, state_starts: Longs, count: int
-) -> Iterator[Ints]:
-    """Up to `count` assignments of positive weight, best first. Each costs one pass of decoding."""
-    order = backtracking.decision_order(run)
-    step_of = np.empty(len(fixed), np.int64)
-    step_of[order] = np.arange(len(order))
-    ranking, states, decided = Ranking(count), fixed.copy(), 0
-    for _ in range(count):
-        losses = np.full(state_starts[-1], np.inf)
-        backtracking.complete(run, states, decided, losses)
-        yield states
-        if (way := ranking.follow(states, losses)) is None:
-            return
-        states, other = way
-        variable = state_starts.searchsorted(other, side="right") - 1
-        states[variable], decided = other - state_starts[variable], step_of[variable] + 1

@@ -1,7 +1,7 @@
 """Checking, expanding and looking up the tables of a model."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport log
+from libc.math cimport INFINITY, log
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
@@ -94,6 +94,40 @@ def log_scores(factors, states):
                 with gil:
                     PyErr_CheckSignals()
     return scores
+
+
+def deep_peaks(factors, fixed, double depth):
+    """By factor, the largest log that agrees with `fixed`, where it is finite but below `depth`."""
+    cdef FactorView view
+    view_factors(&view, factors)
+    states, peaks = np.maximum(fixed, 0), {}
+    cdef const int32_t* given = ints(fixed)
+    cdef int32_t* state = ints(states)
+    cdef int64_t factor
+    cdef double peak
+    for factor in range(view.factor_count):
+        peak = log_weight(&view, factor, state)
+        if peak < depth:
+            while next_entry(&view, factor, given, state, peak >= depth):
+                peak = max(peak, log_weight(&view, factor, state))
+            if -INFINITY < peak < depth:
+                peaks[factor] = peak
+    return peaks
+
+
+cdef inline bint next_entry(
+    const FactorView* view, int64_t factor, const int32_t* fixed, int32_t* states, bint stop
+) noexcept nogil:
+    """Step a factor's free variables on. At the end, or on `stop`, they go back to state 0."""
+    cdef int64_t axis, variable
+    for axis in range(arity_of(view, factor) - 1, -1, -1):
+        variable = scope_of(view, factor)[axis]
+        if fixed[variable] < 0:
+            if not stop and states[variable] + 1 < view.cardinalities[variable]:
+                states[variable] += 1
+                return True
+            states[variable] = 0
+    return False
 
 
 def expand_factor(factors, int64_t factor):

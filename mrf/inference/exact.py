@@ -14,6 +14,8 @@ from mrf.inference.preparation import Prepared, prepare
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior, Solution, partial_solution, ranked
 
+_BLOCK_STATES = 2**16  # of samples, translated at a time so that no large copy is made
+
 
 @dataclass(frozen=True)
 class Exact:
@@ -56,7 +58,10 @@ class Exact:
 
     def sample(self, query: Query, count: int, rng: np.random.Generator) -> Ints:
         tree, fixed, back = self._prepare(query)
-        return back.states(tree.sample(fixed, count, rng))
+        samples = tree.sample(fixed, count, rng)
+        for block in np.array_split(samples, 1 + samples.size // _BLOCK_STATES):
+            block[:] = back.states(block)
+        return samples
 
     def _prepare(self, query: Query) -> Prepared:
         return prepare(query)

@@ -59,19 +59,24 @@ class FactorMarginals:
 
     def joint(self, scope: list[int]) -> Floats | None:
         """The joint of variables that share a factor, or None if they share none."""
-        rarest = min(scope, key=lambda v: self._starts[v + 1] - self._starts[v])
-        for factor in self._neighbours[self._starts[rarest] : self._starts[rarest + 1]].tolist():
+        rarest = min(map(self._factors_of, scope), key=len)
+        for factor in rarest.tolist():
             members = self._factors.scope(factor).tolist()
             if all(variable in members for variable in scope):
-                counts = self._factors.cardinalities
-                members = [v for v in members if counts[v] > 1 or v in scope]  # NumPy has 64 axes
-                table = self._values[self._places[factor] : self._places[factor + 1]]
-                table = table.reshape(counts[members])
-                axes = [members.index(variable) for variable in scope]
-                others = [axis for axis in range(len(members)) if axis not in axes]
-                summed = tuple(range(len(axes), len(members)))
-                return np.asarray(table.transpose(axes + others).sum(summed))
+                return self._summed(factor, members, scope)
         return None
+
+    def _factors_of(self, variable: int) -> Longs:
+        return self._neighbours[self._starts[variable] : self._starts[variable + 1]]
+
+    def _summed(self, factor: int, members: list[int], scope: list[int]) -> Floats:
+        count_of = self._factors.cardinalities.item
+        others = [v for v in members if v not in scope and count_of(v) > 1]  # NumPy has 64 axes
+        members = [v for v in members if v in scope or v in others]
+        table = self._values[self._places[factor] : self._places[factor + 1]]
+        table = table.reshape([*map(count_of, members)])
+        table = table.transpose([*map(members.index, scope + others)])
+        return table.sum(tuple(range(len(scope), table.ndim))) if others else table.copy()
 
 
 def _joint_across_cliques(tree: JunctionTree, fixed: Ints, scope: list[int]) -> Floats:

@@ -13,7 +13,7 @@ from mrf.engine.exact.elimination import Elimination
 from mrf.engine.exact.ordering import Ordering, find_order
 from mrf.engine.exact.weights import Weights
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, Longs, starts_of
-from mrf.engine.ranking import best_assignments
+from mrf.engine.ranking import Ranking
 from mrf.engine.workers import Workers, worker_count
 from mrf.errors import IntractableError, ZeroProbabilityError
 from mrf.inference.memory import format_bytes, require_memory, shortage
@@ -120,9 +120,20 @@ class JunctionTree:
         return log_score, states
 
     def best_assignments(self, fixed: Ints, count: int) -> Iterator[Ints]:
-        run = self._start(fixed, np.ones(len(fixed), bool))
+        """Up to `count` assignments of positive weight, best first. Each costs one decoding."""
+        run, starts = self._start(fixed, np.ones(len(fixed), bool)), self._starts
         self._collect(run)
-        return best_assignments(run, fixed, self._starts, count)
+        steps = backtracking.decision_steps(run)
+        ranking, states, decided = Ranking(count), fixed.copy(), 0
+        for _ in range(count):
+            losses = np.full(starts[-1], np.inf)
+            backtracking.complete(run, states, decided, losses)
+            yield states
+            if (way := ranking.follow(states, losses)) is None:
+                return
+            states, other = way
+            variable = starts.searchsorted(other, side="right") - 1
+            states[variable], decided = other - starts[variable], steps[variable] + 1
 
     def sample(self, fixed: Ints, count: int, rng: np.random.Generator) -> Ints:
         require_memory(4 * count * len(fixed), self.query.memory_limit, f"holding {count} samples")
@@ -179,7 +190,7 @@ class JunctionTree:
 
     @cached_property
     def _weights(self) -> Weights:
-        return Weights(self.dense_factors)
+        return Weights(self.dense_factors, self.query.n_jobs)
 
     @cached_property
     def _table_entries(self) -> float:

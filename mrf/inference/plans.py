@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mrf.checks import checked_count
 from mrf.engine.factors import Ints
 from mrf.inference.exact import Exact
 from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.levelling import levelled_answer
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, format_bytes
 from mrf.inference.preparation import Prepared, prepare
 from mrf.inference.query import Likelihoods, Query, Seed
@@ -99,22 +98,23 @@ class Plan:
     def infer(
         self, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
     ) -> Posterior:
-        return self._method.infer(self.query.given(evidence, likelihoods))
+        return levelled_answer(self._method.infer, self.query.given(evidence, likelihoods))
 
     def log_partition(
         self, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
     ) -> float:
-        return self._method.log_partition(self.query.given(evidence, likelihoods))
+        return levelled_answer(self._method.log_partition, self.query.given(evidence, likelihoods))
 
     def most_probable(
         self, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
     ) -> Solution:
-        return self._method.most_probable(self.query.given(evidence, likelihoods))
+        return levelled_answer(self._method.most_probable, self.query.given(evidence, likelihoods))
 
     def top_k(
         self, k: int, evidence: Assignment | None = None, *, likelihoods: Likelihoods | None = None
     ) -> list[Solution]:
-        return self._method.top_k(self.query.given(evidence, likelihoods), checked_count("k", k))
+        query = self.query.given(evidence, likelihoods)
+        return levelled_answer(self._method.top_k, query, checked_count("k", k))
 
     def marginal_map(
         self,
@@ -125,7 +125,7 @@ class Plan:
     ) -> Solution:
         """This question needs an order of its own, so it always plans again."""
         query = self.query.given(evidence, likelihoods)
-        return self._method.marginal_map(query, query.variables.scope(variables))
+        return levelled_answer(self._method.marginal_map, query, query.variables.scope(variables))
 
     def sample(
         self,
@@ -135,10 +135,9 @@ class Plan:
         likelihoods: Likelihoods | None = None,
         seed: Seed = None,
     ) -> Ints:
-        query = self.query.given(evidence, likelihoods)
-        return self._method.sample(
-            query, checked_count("count", count), np.random.default_rng(seed)
-        )
+        query = self.query.given(evidence, likelihoods)._replace(seed=seed)
+        count = checked_count("count", count)
+        return levelled_answer(self._method.sample, query, count, query.generator())
 
     def __repr__(self) -> str:
         cost = f"width {self.width}, memory {format_bytes(self.memory)}, work {self.work:.3g}"

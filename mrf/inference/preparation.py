@@ -29,7 +29,9 @@ class Prepared(NamedTuple):
 def prepare(query: Query, late: Flags | None = None) -> Prepared:
     """Raises `ZeroProbabilityError` if pruning shows that nothing is possible."""
     factors = query.factors
-    if factors.values.min(initial=0) > -np.inf:
+    # Where tables are large, a quick look at the graph costs less than a search for zeros.
+    has_small_tables = len(factors.values) < 16 * len(factors.scope_variables)
+    if has_small_tables and factors.values.min(initial=0) > -np.inf:
         return Prepared(JunctionTree.search(query, late), query.fixed)
     tree = JunctionTree.search(query, late, runs=0)
     if tree.work < _LEAST_WORK_TO_PRUNE or tree.width <= 1:

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack, cast
 from mrf.checks import checked_count
 from mrf.engine.factors import Ints
 from mrf.errors import ConvergenceWarning
+from mrf.inference.levelling import levelled_answer
 from mrf.inference.methods import Method, answerer
 from mrf.inference.query import Likelihoods, Query, Seed
 from mrf.inference.results import Draws, Posterior, Solution
@@ -142,7 +143,7 @@ def _ask(
     query = Query.of(model, **limits).given(evidence, likelihoods)
     if question == "sample":
         arguments += (query.generator(),)
-    answer = answerer(method, question)(query, *arguments)
+    answer = levelled_answer(answerer(method, question), query, *arguments)
     if isinstance(answer, Posterior | Solution | Draws) and not answer.converged:
         message = f"{answer.method} has not converged: {answer.convergence.doubt}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
@@ -15,6 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_models import model_of
 
 import mrf
+from mrf.engine.factors import Factors
+from mrf.model.variables import Variables
 
 
 def grid(side, states=2, seed=0):
@@ -201,3 +204,38 @@ def test_scoring_many_rows_can_be_interrupted():
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         model.log_score(np.zeros((10**7, 1), int))  # would take an hour
+
+
+def test_samples_of_a_pruned_model_are_not_copied():
+    model = mrf.grid_model(np.tile([0, 0, -np.inf], (12, 12, 1)), mrf.Potts(0.3))
+    tracemalloc.start()
+    samples = mrf.sample(model, 20_000, seed=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert samples.max() == 1
+    assert peak < 1.7 * samples.nbytes
+
+
+def test_a_factor_with_more_axes_than_numpy_has():
+    counts, scope = np.array([2] + [1] * 69, np.int32), np.arange(70)
+    factors = Factors.ragged(counts, [70], scope, [2], np.log([1.0, 3.0]))
+    model = mrf.FactorGraph.from_snapshot(Variables(counts), factors)
+    np.testing.assert_allclose(mrf.infer(model).marginal(0, 69), [[0.25], [0.75]])
+    with pytest.raises(mrf.IntractableError, match="factor 0 has 70 variables"):
+        model.factors[0]
+
+
+def test_a_plan_names_a_bad_seed():
+    with pytest.raises(mrf.ModelError, match="seed is an integer"):
+        mrf.plan(mrf.FactorGraph([2])).sample(1, seed=-1)
+
+
+def test_many_large_tables_give_the_same_answer_on_any_threads():
+    logs = np.random.default_rng(0).normal(size=(700, 40, 40))
+    model = mrf.grid_model(np.zeros((701, 40)), logs)
+    forward = np.zeros(40)
+    for table in logs:
+        forward = np.logaddexp.reduce(forward[:, None] + table)
+    for n_jobs in (1, 3):
+        found = mrf.log_partition(model, n_jobs=n_jobs)
+        assert found == pytest.approx(np.logaddexp.reduce(forward), rel=1e-12)

@@ -148,3 +148,30 @@ def test_huge_numbers_standing_in_for_minus_infinity(stand_in):
     same = [[0, stand_in], [stand_in, 0]]
     model = model_of("abc", ("ab", same), ("bc", same), ("ac", same), ("a", [0, 1]), form="log")
     assert_allclose(mrf.infer(model).marginal("c"), np.array([1, math.e]) / (1 + math.e))
+
+
+@pytest.mark.parametrize("method", ["exact", "enumerate", "auto", "plan"])
+@pytest.mark.parametrize("stand_in", [-1e9, -1e30, float(np.finfo(np.float32).min)])
+def test_evidence_that_selects_a_stand_in_for_zero(method, stand_in):
+    def ask(question, *arguments):
+        if method == "plan":
+            return getattr(mrf.plan(model), question)(*arguments, {"a": 0})
+        return getattr(mrf, question)(model, *arguments, {"a": 0}, method=method)
+
+    model = model_of(
+        "abc",
+        ("ab", [[stand_in, stand_in], [0, 1]]),
+        ("bc", np.log([[1, 2], [3, 4]])),
+        ("c", [stand_in, stand_in]),
+        form="log",
+    )
+    posterior, joint = ask("infer"), np.array([[0.1, 0.2], [0.3, 0.4]])
+    np.testing.assert_allclose(posterior.marginal("b", "c"), joint, rtol=1e-12)
+    assert posterior.entropy == pytest.approx(-(joint * np.log(joint)).sum(), rel=1e-12)
+    for log_z in (posterior.log_z, ask("log_partition"), *posterior.log_z_bounds):
+        assert log_z == pytest.approx(2 * stand_in + np.log(10), rel=1e-15)
+    best = ask("most_probable")
+    assert best.assignment == {"a": 0, "b": 1, "c": 1}
+    assert best.log_score == best.upper_bound == pytest.approx(2 * stand_in + np.log(4), rel=1e-15)
+    if method != "auto":
+        assert [s.states[1:].tolist() for s in ask("top_k", 3)] == [[1, 1], [1, 0], [0, 1]]

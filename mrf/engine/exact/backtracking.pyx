@@ -7,16 +7,16 @@ Given the states of its separator, a bucket's inputs give its variable's conditi
 from libc.stdint cimport int32_t, int64_t
 
 from mrf.engine.buffers cimport doubles, ints
-from mrf.engine.elementary cimport fast_exp
 from mrf.engine.exact.contraction cimport MAX_PLUS, SUM_PRODUCT, Clique, Table
 from mrf.engine.exact.elimination cimport Elimination
-from mrf.engine.semiring cimport MaxPlus, Semiring, SumProduct, best_state, fill, one, times, total
+from mrf.engine.rows cimport pick, softmax
+from mrf.engine.semiring cimport MaxPlus, Semiring, SumProduct, best_state, fill, one, times
 
 import numpy as np
 
 
 def complete(Elimination run, states, int64_t decided=0, losses=None):
-    """Give each maximised variable its best state, after the first `decided` in `decision_order`.
+    """Give each maximised variable its best state, after the first `decided` steps.
 
     If asked, also write how much each other state of each of those variables would lose.
     `losses` has all variables' states end to end; a chosen state's entry is left as it is.
@@ -38,14 +38,14 @@ def complete(Elimination run, states, int64_t decided=0, losses=None):
                     loss[run.state_starts[variable] + state] = scores[best] - scores[state]
 
 
-def decision_order(Elimination run):
-    """The tree's variables, each after those of its separator."""
-    order = np.empty(run.tree.bucket_count, np.int32)
-    cdef int32_t* variables = ints(order)
-    cdef int64_t step
-    for step in range(run.tree.bucket_count):
-        variables[step] = run.buckets[run.tree.bucket_count - 1 - step].variable
-    return order
+def decision_steps(Elimination run):
+    """When each of the tree's variables is decided, which is after those of its separator."""
+    steps = np.empty(run.view.variable_count, np.int32)
+    cdef int32_t* step_of = ints(steps)
+    cdef int64_t index
+    for index in range(run.tree.bucket_count):
+        step_of[run.buckets[index].variable] = run.tree.bucket_count - 1 - index
+    return steps
 
 
 def draw(Elimination run, samples, uniforms):
@@ -65,7 +65,7 @@ def draw(Elimination run, samples, uniforms):
                     conditional(<SumProduct*>NULL, &run.clique, assignment, weights)
                 else:
                     conditional(<MaxPlus*>NULL, &run.clique, assignment, weights)
-                    exponentiate(weights, states)
+                    softmax(weights, weights, states)
                 assignment[run.clique.variable] = pick(weights, states, uniform[index * rows + row])
 
 
@@ -86,20 +86,3 @@ cdef inline void conditional(
             stride *= clique.cardinalities[table.scope[slot]]
         for state in range(states):
             out[state] = times(ring, out[state], table.values[offset + state * own_stride])
-
-
-cdef inline void exponentiate(double* logs, int64_t states) noexcept nogil:
-    cdef double peak = total(<MaxPlus*>NULL, logs, states)
-    cdef int64_t state
-    for state in range(states):
-        logs[state] = fast_exp(logs[state] - peak)
-
-
-cdef inline int64_t pick(const double* weights, int64_t states, double uniform) noexcept nogil:
-    """The state where the running sum passes a share of the total; never one of weight zero."""
-    cdef double remaining = uniform * total(<SumProduct*>NULL, weights, states)
-    cdef int64_t state, chosen = 0
-    for state in range(states):
-        chosen = state if (remaining >= 0) & (weights[state] > 0) else chosen
-        remaining -= weights[state]
-    return chosen

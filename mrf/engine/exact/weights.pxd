@@ -1,5 +1,7 @@
 cimport cython
 
+from mrf.engine.factor_view cimport FactorView
+
 cdef struct Scale:
     double log_peak  # a table's largest log, which its weights leave out
     double bits  # how many powers of two its positive weights span
@@ -7,6 +9,7 @@ cdef struct Scale:
 
 @cython.final
 cdef class Weights:
+    cdef FactorView view
     cdef double* values
     cdef Scale* scales
     cdef list arrays

@@ -10,36 +10,52 @@ from mrf.engine.elementary cimport fast_exp
 from mrf.engine.factor_view cimport FactorView, view_factors
 from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
 
+from itertools import pairwise
+
 import numpy as np
+
+from mrf.engine.workers import Workers
 
 cdef enum:
     BATCH = 2048  # small tables are exponentiated together, so that the loop is long
+    TASK = 1 << 19  # entries that a thread takes at a time
 
 
 @cython.final
 cdef class Weights:
     """Each dense table scaled to a largest weight of 1, with the range that says if it is safe."""
 
-    def __init__(self, factors):
-        cdef FactorView view
-        view_factors(&view, factors)
-        self.arrays = [np.empty(len(factors.values) + 8), np.empty(2 * view.table_count)]
+    def __init__(self, factors, n_jobs=1):
+        view_factors(&self.view, factors)
+        size = len(factors.values)
+        self.arrays = [np.empty(size + 8), np.empty(2 * self.view.table_count), factors]
         self.values, self.scales = aligned_doubles(self.arrays[0]), <Scale*>doubles(self.arrays[1])
+        if size <= TASK:
+            self._fill((0, self.view.table_count))
+            return
+        cuts = factors.table_starts.searchsorted(range(0, size, TASK)).tolist()
+        with Workers(n_jobs) as workers:
+            workers.map(self._fill, pairwise([*cuts, self.view.table_count]))
+
+    def _fill(self, tables):
+        cdef int64_t first = tables[0], stop = tables[1]
         with nogil:
-            exponentiate(&view, self.values, self.scales)
+            exponentiate(&self.view, first, stop, self.values, self.scales)
 
 
-cdef void exponentiate(const FactorView* view, double* weights, Scale* scales) noexcept nogil:
-    cdef int64_t table, i, start, stop, done = 0
+cdef void exponentiate(
+    const FactorView* view, int64_t first_table, int64_t stop_table, double* weights, Scale* scales
+) noexcept nogil:
+    cdef int64_t table, i, start, stop, done = view.table_starts[first_table]
     cdef Range logs
-    for table in range(view.table_count):
+    for table in range(first_table, stop_table):
         start, stop = view.table_starts[table], view.table_starts[table + 1]
         logs = empty_range()
         widen(&logs, view.values + start, stop - start, -INFINITY)
         scales[table] = Scale(logs.high if logs.high > -INFINITY else 0, bits_between(logs))
         for i in range(start, stop):
             weights[i] = view.values[i] - logs.high
-        if stop - done >= BATCH or table == view.table_count - 1:
+        if stop - done >= BATCH or table == stop_table - 1:
             for i in range(done, stop):
                 weights[i] = fast_exp(weights[i])
             done = stop

@@ -3,9 +3,9 @@
 from functools import partial
 
 import numpy as np
+from calls.models import TABLE, named_chain
 
 import mrf
-from calls.models import TABLE, named_chain
 
 
 def many_shapes(size):

@@ -1,0 +1,58 @@
+"""Keeping precision beside a finite stand-in for zero, such as the log weight -1e30.
+
+A float that holds such a log loses whatever is added to it. That is harmless while a factor has
+better entries. If the evidence leaves it none, its peak is taken out, and put back in the answer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from mrf.engine import tables
+from mrf.engine.exact import pruning
+from mrf.engine.factors import starts_of
+from mrf.inference.memory import require_memory
+from mrf.inference.query import Query
+from mrf.inference.results import Posterior, Solution
+
+Answer = TypeVar("Answer")
+
+_DEPTH = -1e6  # above it, a sum is still good to 1e-10
+
+
+def levelled_answer(question: Callable[..., Answer], query: Query, *arguments: object) -> Answer:
+    """The answer of a method's function, which sees no factor whose peak is far below zero."""
+    peaks = tables.deep_peaks(query.factors, query.fixed, _DEPTH)
+    if not peaks:
+        return question(query, *arguments)
+    answer = question(_levelled(query, peaks), *arguments)
+    return cast(Answer, _shifted(answer, math.fsum(peaks.values())))
+
+
+def _levelled(query: Query, peaks: dict[int, float]) -> Query:
+    factors, chosen = query.factors, np.fromiter(peaks, np.int64)
+    sizes = factors.dense_sizes()[factors.table_ids[chosen]]
+    require_memory(24 * sizes.sum(dtype=float), query.memory_limit, "levelling huge log weights")
+    starts = starts_of(factors.cardinalities)
+    logs = pruning.restrict_tables(factors, starts, np.ones(starts[-1], bool), chosen, sizes.sum())
+    logs -= np.repeat(list(peaks.values()), sizes)
+    logs[logs > 0] = 0  # these are entries that the evidence rules out
+    return query._replace(factors=factors.with_tables(chosen, sizes, logs))
+
+
+def _shifted(answer: Any, offset: float) -> Any:
+    if isinstance(answer, float):
+        return answer + offset
+    if isinstance(answer, list):
+        return [_shifted(solution, offset) for solution in answer]
+    if isinstance(answer, Posterior):
+        lower, upper = answer.log_z_bounds
+        answer.log_z, answer.log_z_bounds = answer.log_z + offset, (lower + offset, upper + offset)
+    if isinstance(answer, Solution):
+        answer.log_score += offset
+        answer.upper_bound += offset
+    return answer
