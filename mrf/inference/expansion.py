@@ -12,7 +12,7 @@ import numpy as np
 from mrf.checks import check_number, checked_count
 from mrf.engine.search.cuts import Cut
 from mrf.inference.dual_ascent import DualAscent, start_dual
-from mrf.inference.graph_cut import GraphCut, finish, network, refusal
+from mrf.inference.graph_cut import GraphCut, network, refusal
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.local_search import Climb
 from mrf.inference.query import Query
@@ -69,7 +69,7 @@ class Expansion:
 
 def attractive_network(query: Query) -> Cut:
     """The network for expansion moves, or a `ModelError` that says why they do not suit."""
-    cut = network(query, "expansion")
+    cut = network(query)
     if (culprit := cut.first_repulsive()) >= 0:
         raise refusal(query, "expansion", culprit, "is not submodular: it favours unequal states")
     return cut
@@ -86,8 +86,8 @@ def expand(best: Incumbent, cut: Cut, passes: int, tolerance: float = 0) -> bool
                 break
             take = np.where(state < counts, np.int32(state), states)
             cut.load(states, take)
-            changed = finish(cut, states, take, best.is_open)
-            idle_moves = idle_moves + 1 if changed == 0 else 1
+            changed = cut.solve(best.is_open) and cut.apply(states, take)
+            idle_moves = 1 if changed else idle_moves + 1
         has_gained = best.offer(states)
         if not best.is_open():
             return best.proven

@@ -36,8 +36,8 @@ class GraphCut:
 
     def most_probable(self, query: Query) -> Solution:
         cut, states, others = _binary_cut(query)
-        finish(cut, states, others, lambda: True)
-        return _solution(query, states)
+        cut.solve(lambda: True)
+        return _solution(query, cut, states, others)
 
 
 def cut_if_possible(query: Query, go_on: Callable[[], bool]) -> Solution | None:
@@ -46,32 +46,23 @@ def cut_if_possible(query: Query, go_on: Callable[[], bool]) -> Solution | None:
         cut, states, others = _binary_cut(query)
     except (ModelError, IntractableError):
         return None
-    return None if finish(cut, states, others, go_on) is None else _solution(query, states)
+    return _solution(query, cut, states, others) if cut.solve(go_on) else None
 
 
-def network(query: Query, method: str) -> Cut:
-    """The network of a model whose factors have at most two free variables."""
+def network(query: Query) -> Cut:
     links = len(query.factors.scope_variables)
     needed = _NODE_BYTES * len(query.fixed) + _LINK_BYTES * links
     require_memory(needed, query.memory_limit, "a graph cut")
     if links > _MOST_LINKS:
         raise IntractableError(f"a graph cut has at most {_MOST_LINKS} arcs; use method='dual'")
-    cut = Cut(query.factors, query.fixed)
-    if cut.wide_factor >= 0:
-        raise refusal(query, method, cut.wide_factor, "has more than two unobserved variables")
-    return cut
+    return Cut(query.factors, query.fixed, query.n_jobs)
 
 
-def finish(cut: Cut, keep: Ints, take: Ints, go_on: Callable[[], bool]) -> int | None:
-    """Solve a loaded cut into `keep`. Returns how many states changed, or None if stopped."""
-    while not cut.advance():
-        if not go_on():
-            return None
-    return cut.apply(keep, take)
-
-
-def refusal(query: Query, method: str, factor: int, cause: str) -> ModelError:
-    names = tuple(query.variables.names[index] for index in query.factors.scope(factor).tolist())
+def refusal(query: Query, method: str, factor: int, fault_of_pair: str) -> ModelError:
+    scope = query.factors.scope(factor)
+    names = tuple(query.variables.names[index] for index in scope.tolist())
+    is_pair = np.count_nonzero(query.free[scope]) == 2
+    cause = fault_of_pair if is_pair else "has more than two unobserved variables"
     return ModelError(
         f"{method!r} does not apply: the factor on {names!r} {cause}; "
         "use method='exact', 'auto' or 'dual'"
@@ -88,7 +79,7 @@ def _binary_cut(query: Query) -> tuple[Cut, Ints, Ints]:
             f"'graph_cut' does not apply: {name!r} has more than two states; "
             "use method='exact', 'auto' or 'expansion'"
         )
-    cut, keep = network(query, "graph_cut"), np.maximum(query.fixed, 0)
+    cut, keep = network(query), np.maximum(query.fixed, 0)
     take = keep + free
     if (culprit := cut.load(keep, take)) >= 0:
         if (flips := cut.flips()) is None:
@@ -98,7 +89,8 @@ def _binary_cut(query: Query) -> tuple[Cut, Ints, Ints]:
     return cut, keep, take
 
 
-def _solution(query: Query, states: Ints) -> Solution:
+def _solution(query: Query, cut: Cut, states: Ints, others: Ints) -> Solution:
+    cut.apply(states, others)
     solution = Solution.scored(query, states, "graph_cut")
     if solution.log_score == -np.inf:
         raise ZeroProbabilityError

@@ -10,7 +10,7 @@ import mrf
 from mrf.engine.factors import Factors
 from mrf.engine.search.cuts import Cut
 from mrf.inference.expansion import Expansion
-from mrf.inference.graph_cut import GraphCut, finish
+from mrf.inference.graph_cut import GraphCut
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.query import Query
 
@@ -54,6 +54,21 @@ def test_cut_agrees_with_a_junction_tree_on_grids(strength):
     assert GraphCut().most_probable(Query.of(model)).log_score == pytest.approx(tree_score(model))
 
 
+@pytest.mark.parametrize("strength", [0.5, 4.0])
+def test_a_cut_in_bands_equals_that_of_shuffled_variables_whatever_the_threads(strength):
+    rng, edges = np.random.default_rng(0), mrf.grid_edges((700, 100))
+    logs, weights = rng.normal(size=(70_000, 2)), strength * rng.random(len(edges))
+    model = mrf.grid_model(logs.reshape(700, 100, 2), mrf.Potts(weights))
+    shuffled, new_names = mrf.FactorGraph(model.cardinalities), rng.permutation(70_000)
+    shuffled.add_factors(new_names[:, None], log=logs)
+    shuffled.add_factors(new_names[edges], mrf.Potts(weights))
+    observed = dict.fromkeys(range(0, 70_000, 53), 1)
+    expected = mrf.most_probable(shuffled, dict.fromkeys(new_names[::53].tolist(), 1)).states
+    for n_jobs in (1, 3):
+        found = mrf.most_probable(model, observed, method="graph_cut", n_jobs=n_jobs)
+        assert np.array_equal(found.states, expected[new_names])
+
+
 def test_cut_agrees_with_networkx_on_a_dense_graph():
     rng, graph = np.random.default_rng(1), nx.gnp_random_graph(120, 0.2, seed=1)
     energies, weights = rng.integers(0, 200, (120, 2)), rng.integers(0, 6, len(graph.edges))
@@ -83,6 +98,13 @@ def test_observed_variables_do_not_count_against_a_cut():
     assert GraphCut().most_probable(query.given({"b": 1})).log_score == logs[:, 1].max()
 
 
+@pytest.mark.parametrize("method", ["graph_cut", "expansion"])
+def test_a_factor_on_three_free_variables_is_refused_by_name(method):
+    model = model_of("abc", ("ab", [[3, 1], [1, 3]]), ("abc", np.ones((2, 2, 2))))
+    with pytest.raises(mrf.ModelError, match=r"\('a', 'b', 'c'\) has more than two unobserved"):
+        mrf.most_probable(model, method=method)
+
+
 def test_the_default_cuts_a_wide_grid_without_looking_for_a_tree(monkeypatch):
     monkeypatch.delattr(JunctionTree, "search")
     best = mrf.most_probable(noisy_blocks((150, 150), 2, mrf.Potts(1.0)))
@@ -108,9 +130,10 @@ def test_a_move_on_any_tables_never_loses():
         rng = np.random.default_rng(seed)
         model = mrf.grid_model(rng.normal(size=(3, 3, 3)), rng.normal(size=(12, 3, 3)))
         query, (keep, take) = Query.of(model), rng.integers(0, 3, (2, 9), np.int32)
-        before, cut = model.log_score(keep), Cut(query.factors, query.fixed)
+        before, cut = model.log_score(keep), Cut(query.factors, query.fixed, None)
         cut.load(keep, take)
-        finish(cut, keep, take, lambda: True)
+        cut.solve(lambda: True)
+        cut.apply(keep, take)
         assert model.log_score(keep) >= before - 1e-12
 
 

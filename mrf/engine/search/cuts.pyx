@@ -1,3 +1,4 @@
+# build: avx2
 """The best choice between two states for every variable at once, as a minimum cut.
 
 Each variable keeps one state or takes another. A factor on two such variables is submodular if
@@ -8,9 +9,9 @@ of a pair of arcs (Kolmogorov and Zabih, IEEE PAMI 26(2), 2004). The source side
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint8_t, uint32_t
 
-from mrf.engine.buffers cimport address, flags, ints
+from mrf.engine.buffers cimport address, flags, ints, longs
 from mrf.engine.factor_view cimport (
     DENSE,
     FactorView,
@@ -27,10 +28,16 @@ from mrf.engine.union_find cimport leader_of, unite
 
 import numpy as np
 
+from mrf.engine.factors import starts_of
+from mrf.engine.workers import Workers
+
 include "max_flow.pxi"
 
 cdef enum:
     ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C
+    BLOCK = 128  # consecutive factors, which belong to one band or else to the seams
+    MOST_BANDS = 8
+    SMALLEST_BAND = 1 << 14  # nodes
 
 
 cdef struct Choice:  # the states that a pair chooses between
@@ -59,52 +66,100 @@ cdef struct Split:
 cdef class Cut:
     """A network with a node for each variable, and arcs for each factor on two free variables.
 
-    `wide_factor` is the first factor on more free variables, which rules out any use, or -1.
+    A large one is divided into bands by the model alone, so the threads do not change the cut.
     """
 
     cdef FactorView view
-    cdef Network net
+    cdef Network[MOST_BANDS + 1] nets  # the bands, and then the whole
+    cdef int64_t band_count
+    cdef Node* nodes
+    cdef const int64_t* owners  # each block's place in `nets`
     cdef const int32_t* fixed
+    cdef const int32_t* keep
+    cdef const int32_t* take
     cdef int32_t* states  # scratch for looking up a factor that also has fixed variables
-    cdef bint all_are_free
     cdef list arrays
-    cdef readonly int64_t wide_factor
+    cdef object n_jobs
 
-    def __init__(self, factors, fixed):
+    def __init__(self, factors, fixed, n_jobs):
         view_factors(&self.view, factors)
-        cdef int64_t count = self.view.variable_count
+        cdef int64_t index, first, end, count = self.view.variable_count
+        self.band_count, owners = divide(&self.view)
+        links = np.diff(factors.scope_starts[::BLOCK], append=len(factors.scope_variables))
+        arc_starts = starts_of(np.bincount(owners, links, self.band_count + 1) // 2 * 2)
         nodes = np.empty(count * sizeof(Node), np.uint8)
-        arcs = np.empty(len(factors.scope_variables) * sizeof(Arc), np.uint8)
+        arcs = np.empty(arc_starts[self.band_count + 1] * sizeof(Arc), np.uint8)
         queues, states = np.empty(2 * count, np.int32), fixed.copy()
-        self.fixed, self.states = ints(fixed), ints(states)
-        self.net.node_count = count
-        self.net.nodes, self.net.arcs = <Node*>address(nodes, 1), <Arc*>address(arcs, 1)
-        self.net.active = Queue(ints(queues), count, 0, 0)
-        self.net.orphans = Queue(ints(queues) + count, count, 0, 0)
-        self.arrays = [factors, fixed, nodes, arcs, queues, states]
-        self.all_are_free = fixed.max(initial=-1) < 0
-        self.wide_factor = first_wide(self)
+        self.fixed, self.states, self.owners = ints(fixed), ints(states), longs(owners)
+        self.nodes, self.n_jobs = <Node*>address(nodes, 1), n_jobs
+        self.arrays = [factors, fixed, nodes, arcs, queues, states, owners]
+        cdef int64_t size = band_size(count, self.band_count)
+        for index in range(self.band_count + 1):
+            first = index * size if index < self.band_count else 0
+            end = min(first + size, count) if index < self.band_count else count
+            self.nets[index] = Network(
+                first, end, arc_starts[index], 0, self.nodes, <Arc*>address(arcs, 1),
+                Queue(ints(queues) + first, end - first, 0, 0),
+                Queue(ints(queues) + count + first, end - first, 0, 0),
+                0, 0,
+            )
 
     def load(self, keep, take):
-        """Pose a choice, and return the first factor that is not submodular for it, or -1.
+        """Pose a choice, and return the first factor that does not suit it, or -1.
 
-        Such a factor is replaced by a lower bound that is exact where both variables keep, so the
-        cut never scores less than `keep`.
+        One on more than two free variables rules out any use. One that is not submodular is
+        replaced by a lower bound that is exact where both variables keep, so the cut never scores
+        less than `keep`. A fixed variable has its state in both arrays.
         """
-        cdef const int32_t* kept = ints(keep)
-        cdef const int32_t* taken = ints(take)
-        cdef int64_t culprit
+        self.keep, self.take = ints(keep), ints(take)
+        with Workers(self.n_jobs) as workers:
+            culprits = workers.map(self._load, range(self.band_count))
+        culprit = min(*culprits, self._load(self.band_count))
+        return NONE if culprit == INT32_MAX else culprit
+
+    def solve(self, go_on):
+        """Push flow until the cut is found, or `go_on` says no. Returns whether it is found."""
+        with Workers(self.n_jobs) as workers:
+            for stage in (range(self.band_count), [self.band_count]):
+                solved = workers.map(self._start, stage)
+                while not all(solved):
+                    if not go_on():
+                        return False
+                    solved = workers.map(self._advance, stage)
+        return True
+
+    def _load(self, int64_t index):
+        cdef Network net = self.nets[index]  # a copy shares no cache line with another thread's
+        cdef int64_t block, culprit = INT32_MAX
+        net.end_arc, net.active.size, net.paths = net.first_arc, 0, 0
         with nogil:
-            clear(&self.net)
-            culprit = load_factors(self, kept, taken)
-            plant_trees(&self.net)
+            if index < self.band_count:
+                clear_nodes(&net)
+            for block in range(self.view.factor_count // BLOCK + 1):
+                if self.owners[block] == index:
+                    load_block(self, &net, block, &culprit)
+        self.nets[index] = net
         return culprit
 
-    def advance(self):
-        """Push flow for a moment. Returns whether the cut is found."""
+    def _start(self, int64_t index):
+        cdef Network net = self.nets[index]
+        cdef int64_t band
+        with nogil:
+            if index < self.band_count:
+                plant_trees(&net)
+            else:
+                for band in range(self.band_count):
+                    net.paths = max(net.paths, self.nets[band].paths)
+                sew_seams(&net)
+        self.nets[index] = net
+        return self._advance(index)
+
+    def _advance(self, int64_t index):
+        cdef Network net = self.nets[index]
         cdef bint done
         with nogil:
-            done = grow_trees(&self.net, ROUND_STEPS)
+            done = grow_trees(&net, ROUND_STEPS)
+        self.nets[index] = net
         return done
 
     def apply(self, keep, take):
@@ -113,20 +168,23 @@ cdef class Cut:
         cdef const int32_t* taken = ints(take)
         cdef int64_t variable, changed = 0
         cdef int32_t state
-        for variable in range(self.net.node_count):
-            state = taken[variable] if self.net.nodes[variable].side == SOURCE else kept[variable]
+        for variable in range(self.view.variable_count):
+            state = taken[variable] if self.nodes[variable].side == SOURCE else kept[variable]
             changed += state != kept[variable]
             kept[variable] = state
         return changed
 
     def first_repulsive(self):
-        """The first factor that is not submodular on some two states of both variables, or -1."""
+        """The first factor that does not suit a choice of the same two states for all, or -1."""
         seen_array = np.zeros(self.view.table_count, np.uint8)
         cdef uint8_t* seen = flags(seen_array)
         cdef int32_t[2] pair
-        cdef int64_t factor
+        cdef int64_t factor, count
         for factor in range(self.view.factor_count):
-            if free_pair(self, factor, pair) == 2 and not seen[self.view.table_ids[factor]]:
+            count = free_pair(self, factor, pair)
+            if count > 2:
+                return factor
+            if count == 2 and not seen[self.view.table_ids[factor]]:
                 seen[self.view.table_ids[factor]] = arity_of(&self.view, factor) == 2
                 if repels(self, factor, pair):
                     return factor
@@ -135,9 +193,9 @@ cdef class Cut:
     def flips(self):
         """For binary variables: those whose states to swap so that all factors are submodular.
 
-        It is None if there is no such set, because a cycle has an odd number of repulsive edges.
+        It is None if a cycle has an odd number of repulsive edges, or a factor is no pair.
         """
-        cdef int64_t variable, factor, count = self.net.node_count
+        cdef int64_t variable, factor, free_count, count = self.view.variable_count
         # Item 2 v + s of this union-find structure says that v's flip is s.
         leaders_array, flipped = np.arange(2 * count, dtype=np.int32), np.empty(count, np.int32)
         cdef int32_t* leaders = ints(leaders_array)
@@ -146,7 +204,10 @@ cdef class Cut:
         cdef int32_t differ
         cdef Corners logs
         for factor in range(self.view.factor_count):
-            if free_pair(self, factor, pair) < 2:
+            free_count = free_pair(self, factor, pair)
+            if free_count > 2:
+                return None
+            if free_count < 2:
                 continue
             for differ in range(2):
                 logs = corners_of(self, factor, pair, Choice(0, 1, 1 - differ, differ))
@@ -160,28 +221,42 @@ cdef class Cut:
         return flipped
 
 
+cdef tuple divide(const FactorView* view):
+    """The most bands that leave few factors in the seams, and each block's band or that count."""
+    cdef int64_t block, index, first, end, blocks = view.factor_count // BLOCK + 1
+    cdef int64_t bands = min(view.variable_count // SMALLEST_BAND, MOST_BANDS)
+    spans = np.empty((blocks, 2), np.int32)
+    cdef int32_t* span = ints(spans)
+    cdef int32_t low, high
+    for block in range(blocks if bands > 1 else 0):
+        first, end = block * BLOCK, min((block + 1) * BLOCK, view.factor_count)
+        low, high = INT32_MAX, 0
+        for index in range(view.scope_starts[first], view.scope_starts[end]):
+            low = min(low, view.scope_variables[index])
+            high = max(high, view.scope_variables[index])
+        span[2 * block], span[2 * block + 1] = low, high
+    while bands > 1:
+        lowest, highest = (spans // band_size(view.variable_count, bands)).T
+        if np.count_nonzero(lowest != highest) < blocks // 8:
+            return bands, np.where(lowest == highest, lowest, bands).astype(np.int64)
+        bands //= 2
+    return 1, np.zeros(blocks, np.int64)
+
+
+cdef inline int64_t band_size(int64_t nodes, int64_t bands) noexcept nogil:
+    return nodes // bands + 1
+
+
 cdef inline int64_t free_pair(Cut cut, int64_t factor, int32_t* pair) noexcept nogil:
     """How many free variables a factor has. The first two go into `pair`."""
     cdef const int32_t* scope = scope_of(&cut.view, factor)
-    cdef int64_t axis, count = 0, arity = arity_of(&cut.view, factor)
-    if cut.all_are_free and 0 < arity <= 2:
-        pair[0], pair[1] = scope[0], scope[arity - 1]
-        return arity
-    for axis in range(arity):
+    cdef int64_t axis, count = 0
+    for axis in range(arity_of(&cut.view, factor)):
         if cut.fixed[scope[axis]] < 0:
             if count < 2:
                 pair[count] = scope[axis]
             count += 1
     return count
-
-
-cdef int64_t first_wide(Cut cut) noexcept nogil:
-    cdef int32_t[2] pair
-    cdef int64_t factor
-    for factor in range(cut.view.factor_count):
-        if arity_of(&cut.view, factor) > 2 and free_pair(cut, factor, pair) > 2:
-            return factor
-    return NONE
 
 
 cdef inline double log_at(
@@ -257,45 +332,73 @@ cdef inline bint is_same(Choice a, Choice b) noexcept nogil:
     )
 
 
-cdef int64_t load_factors(Cut cut, const int32_t* keep, const int32_t* take) noexcept nogil:
-    cdef int32_t[2] pair
-    cdef int64_t factor, count, culprit = NONE
-    cdef int32_t table, last_table = NONE
-    cdef Choice choice, last = Choice(0, 0, 0, 0)
-    cdef Split parts = Split(0, 0, 0, 0, True)
-    for factor in range(cut.view.factor_count):
-        count = free_pair(cut, factor, pair)
-        if count == 1:
-            cut.net.nodes[pair[0]].excess += gain_of(cut, factor, pair[0], keep, take)
-        elif count == 2:
-            table = cut.view.table_ids[factor]
-            choice = Choice(keep[pair[0]], take[pair[0]], keep[pair[1]], take[pair[1]])
-            # Neighbours in an image mostly share their table and their states.
-            if table != last_table or not is_same(choice, last):
-                parts, last = split(corners_of(cut, factor, pair, choice)), choice
-                last_table = table if arity_of(&cut.view, factor) == 2 else NONE
-                if not parts.is_submodular and culprit == NONE:
-                    culprit = factor
-            load_pair(&cut.net, &parts, pair)
-    return culprit
+cdef void load_block(Cut cut, Network* net, int64_t block, int64_t* culprit) noexcept nogil:
+    cdef int64_t factor = block * BLOCK, end = min(factor + BLOCK, cut.view.factor_count)
+    cdef const int32_t* scope
+    while factor < end:
+        scope = scope_of(&cut.view, factor)
+        if arity_of(&cut.view, factor) == 2:
+            factor = load_run(cut, net, factor, end, scope, culprit)
+            continue
+        if arity_of(&cut.view, factor) == 1:
+            net.nodes[scope[0]].excess += unary_gain(cut, factor, scope[0])
+        else:
+            load_wide(cut, net, factor, culprit)
+        factor += 1
 
 
-cdef inline double gain_of(
-    Cut cut, int64_t factor, int32_t variable, const int32_t* keep, const int32_t* take
-) noexcept nogil:
-    """What a factor with one free variable gains if that takes."""
+cdef inline double unary_gain(Cut cut, int64_t factor, int32_t variable) noexcept nogil:
     cdef const double* logs = values_of(&cut.view, factor)
-    if arity_of(&cut.view, factor) == 1:
-        return logs[take[variable]] - logs[keep[variable]]
-    cut.states[variable] = keep[variable]
-    cdef double kept = log_weight(&cut.view, factor, cut.states)
-    cut.states[variable] = take[variable]
-    return log_weight(&cut.view, factor, cut.states) - kept
+    return logs[cut.take[variable]] - logs[cut.keep[variable]]
 
 
-cdef inline void load_pair(Network* net, const Split* parts, const int32_t* pair) noexcept nogil:
-    net.nodes[pair[0]].excess += parts.first_gain
-    net.nodes[pair[1]].excess += parts.second_gain
+cdef void load_wide(Cut cut, Network* net, int64_t factor, int64_t* culprit) noexcept nogil:
+    """Load a factor whose scope is no pair, though its free variables may be."""
+    cdef int32_t[2] pair
+    cdef int64_t count = free_pair(cut, factor, pair)
+    cdef double kept
+    if count == 1:
+        cut.states[pair[0]] = cut.keep[pair[0]]
+        kept = log_weight(&cut.view, factor, cut.states)
+        cut.states[pair[0]] = cut.take[pair[0]]
+        net.nodes[pair[0]].excess += log_weight(&cut.view, factor, cut.states) - kept
+    elif count == 2:
+        load_run(cut, net, factor, factor + 1, pair, culprit)
+    elif count > 2:
+        culprit[0] = min(culprit[0], factor)
+
+
+cdef inline int64_t load_run(
+    Cut cut, Network* net, int64_t factor, int64_t end, const int32_t* pair, int64_t* culprit
+) noexcept nogil:
+    """Load a pair and those after it with the same table and choice, as in most of an image.
+
+    Returns the next factor.
+    """
+    cdef int32_t table = cut.view.table_ids[factor]
+    cdef Choice choice = choice_of(cut, pair)
+    cdef Split parts = split(corners_of(cut, factor, pair, choice))
+    if not parts.is_submodular:
+        culprit[0] = min(culprit[0], factor)
+    while True:
+        load_pair(net, &parts, pair[0], pair[1])
+        factor, pair = factor + 1, pair + 2
+        if factor == end or cut.view.table_ids[factor] != table:
+            return factor
+        if not is_same(choice_of(cut, pair), choice):
+            return factor
+
+
+cdef inline Choice choice_of(Cut cut, const int32_t* pair) noexcept nogil:
+    return Choice(cut.keep[pair[0]], cut.take[pair[0]], cut.keep[pair[1]], cut.take[pair[1]])
+
+
+cdef inline void load_pair(
+    Network* net, const Split* parts, int32_t first, int32_t second
+) noexcept nogil:
+    if parts.first_gain != 0 or parts.second_gain != 0:
+        net.nodes[first].excess += parts.first_gain
+        net.nodes[second].excess += parts.second_gain
     if parts.first_loss + parts.second_loss > 0:
-        add_arc(net, pair[0], pair[1], parts.first_loss)
-        add_arc(net, pair[1], pair[0], parts.second_loss)
+        add_arc(net, second, parts.first_loss)
+        add_arc(net, first, parts.second_loss)

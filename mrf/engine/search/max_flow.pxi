@@ -3,6 +3,9 @@
 # One tree grows from the source and one from the sink. Where they touch, flow is pushed along the
 # path; nodes whose link to their tree saturates become orphans, and look for a new parent. When
 # the source tree cannot grow, it is the smallest source side of a minimum cut.
+#
+# Bands of nodes with their own arcs are solved side by side. Their flows and trees stay valid when
+# the arcs of the seams between them are added (Liu and Sun, CVPR 2010).
 
 cdef enum:  # Node.side
     SINK = -1
@@ -41,9 +44,11 @@ cdef struct Queue:  # a ring of nodes
     int64_t size
 
 
-cdef struct Network:
-    int64_t node_count
-    int64_t arc_count
+cdef struct Network:  # some of the nodes and arcs: a band's, or all nodes with the seams' arcs
+    int64_t first_node
+    int64_t end_node
+    int64_t first_arc
+    int64_t end_arc
     Node* nodes
     Arc* arcs
     Queue active
@@ -90,32 +95,44 @@ cdef inline void push(Network* net, int32_t arc, double amount) noexcept nogil:
     net.arcs[arc ^ 1].residual += amount
 
 
-cdef void clear(Network* net) noexcept nogil:
-    """Start a network with no arcs and no excesses."""
+cdef void clear_nodes(Network* net) noexcept nogil:
     cdef int32_t index
-    net.arc_count = net.active.size = net.orphans.size = net.paths = 0
-    for index in range(net.node_count):
+    for index in range(net.first_node, net.end_node):
         net.nodes[index] = Node(0, NONE, ROOT, 0, 0, LOOSE, False)
 
 
-cdef inline void add_arc(Network* net, int32_t tail, int32_t head, double capacity) noexcept nogil:
-    """The next call must add the reverse."""
-    net.arcs[net.arc_count] = Arc(capacity, head, net.nodes[tail].first_arc)
-    net.nodes[tail].first_arc = net.arc_count
-    net.arc_count += 1
+cdef inline void add_arc(Network* net, int32_t head, double capacity) noexcept nogil:
+    """The next call must add the reverse. No node knows of them until `link`."""
+    net.arcs[net.end_arc] = Arc(capacity, head, NONE)
+    net.end_arc += 1
+
+
+cdef inline void link(Network* net, int32_t arc) noexcept nogil:
+    cdef Node* tail = net.nodes + net.arcs[arc ^ 1].head
+    net.arcs[arc].next, tail.first_arc = tail.first_arc, arc
 
 
 cdef void plant_trees(Network* net) noexcept nogil:
     """Once the roots have fed each other, only those beside a loose node have anything to do."""
     cdef int32_t index
     cdef Node* node
-    for index in range(0, net.arc_count, 2):
+    for index in range(net.first_arc, net.end_arc, 2):
+        link(net, index)
+        link(net, index ^ 1)
         feed_across(net, index)
-    for index in range(net.node_count):
+    for index in range(net.first_node, net.end_node):
         node = net.nodes + index
         node.side = side_of_root(node)
         if node.side == LOOSE:
             invite_roots(net, node)
+
+
+cdef void sew_seams(Network* net) noexcept nogil:
+    """Let the trees of solved bands grow across the arcs between them."""
+    cdef int32_t arc
+    for arc in range(net.first_arc, net.end_arc):
+        link(net, arc)
+        activate(net, net.arcs[arc].head)
 
 
 cdef inline int side_of_root(const Node* node) noexcept nogil:
@@ -149,8 +166,8 @@ cdef inline void invite_roots(Network* net, const Node* node) noexcept nogil:
 
 cdef bint grow_trees(Network* net, int64_t steps) noexcept nogil:
     """Work for about `steps` more steps. Returns whether the flow is at its maximum."""
-    cdef int64_t limit = net.steps + steps
-    while net.active.size > 0 and net.steps < limit:
+    net.steps = 0
+    while net.active.size > 0 and net.steps < steps:
         if not grow_from(net, dequeue(&net.active)):
             net.active.size = 0
     return net.active.size == 0
