@@ -132,7 +132,8 @@ def _check_contents(data: dict[str, Any], arrays: Arrays, size: int) -> None:
     shapes = dict.fromkeys(["weights", "kept", "best"], (size,))
     shapes |= {"losses": (len(log),), "objectives": (len(log) + 1,)}
     for name, array in arrays.items():
-        fits = array.dtype.kind in "if" and array.shape == shapes.get(name, array.shape)
+        kind = {"history": np.float32, "slots": np.int64}.get(name, np.float64)
+        fits = array.dtype == kind and array.shape == shapes.get(name, array.shape)
         may_overflow = name in ("history", "products")  # the optimiser then drops that step
         if not (fits and (may_overflow or (np.abs(array, dtype=float) <= LARGEST_LOG).all())):
             raise ValueError(f"its array {name!r} is wrong")

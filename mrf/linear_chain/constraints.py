@@ -10,7 +10,7 @@ import numpy as np
 
 from mrf.engine.chain.chain_scores import Scores, split_sequences
 from mrf.engine.chain.corpus import Corpus, Targets
-from mrf.engine.factors import Flags, Floats
+from mrf.engine.factors import Flags, Floats, Longs
 from mrf.errors import ModelError
 from mrf.model.variables import brief
 
@@ -59,17 +59,21 @@ def allowed_pairs(scores: Floats, labels: list[Any]) -> list[tuple[Any, Any]]:
     return pairs + [(labels[j], STOP) for j in np.flatnonzero(scores[-1] == 0).tolist()]
 
 
+def unreachable(scores: Floats, allowed: Flags, lengths: Longs) -> Longs:
+    """The tokens that no path of `allowed` labels can reach, or end at, under the constraints."""
+    emissions, table = np.where(allowed, 0.0, -np.inf), np.empty(allowed.shape)
+    Scores.of(emissions, scores[:-2], scores[-2], scores[-1], lengths).maximise(1, table)
+    return np.flatnonzero(table.max(axis=1) < 0)
+
+
 def check_targets(scores: Floats, corpus: Corpus, targets: Targets) -> None:
     """Refuse labels that no path can match under the constraints."""
     if not scores.any():
         return
     for first, last in split_sequences(corpus.starts, corpus.token_count // 10_000):
         starts = corpus.starts[first : last + 1]
-        emissions = np.where(targets.allowed(slice(starts[0], starts[-1])), 0.0, -np.inf)
-        batch = Scores.of(emissions, scores[:-2], scores[-2], scores[-1], np.diff(starts))
-        table = np.empty(emissions.shape)
-        batch.maximise(1, table)
-        for token in np.flatnonzero(table.max(axis=1) < 0)[:1] + starts[0]:
+        allowed = targets.allowed(slice(starts[0], starts[-1]))
+        for token in unreachable(scores, allowed, np.diff(starts))[:1] + starts[0]:
             sequence = starts.searchsorted(token, side="right") - 1
             place = f"sequence {first + sequence}, token {token - starts[sequence]}"
             raise ModelError(f"{place}: the constraints forbid its label in that place")

@@ -179,9 +179,10 @@ class CRF(nn.Module):
         if shapes != [(count, count), (count,), (count,)]:
             raise ModelError(f"{', '.join(_PARAMETERS)} have the shapes {shapes}, for {count} tags")
         if self._rules is not None:
+            barred = torch.from_numpy(self._rules < 0).to(self.transitions.device)
             parameters = [
-                parameter.masked_fill(torch.from_numpy(rule < 0).to(parameter.device), -np.inf)
-                for parameter, rule in zip(parameters, self._rules, strict=True)
+                parameter.masked_fill(barred[rows], -np.inf)
+                for parameter, rows in zip(parameters, (slice(-2), -2, -1), strict=True)
             ]
         rows = self._swapped(emissions)
         kept = np.ones(rows.shape[:2], bool)

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from mrf.engine.factors import Floats
 from mrf.errors import ModelError
-from mrf.linear_chain.chain import ChainBatch
-from mrf.linear_chain.constraints import START, STOP, constraint_scores
+from mrf.linear_chain.constraints import START, STOP, constraint_scores, unreachable
 from mrf.model.variables import brief
 from mrf.torch.padding import Padding
 from mrf.torch.targets import PathLikelihood, SetLikelihood
@@ -19,8 +18,8 @@ from mrf.torch.targets import PathLikelihood, SetLikelihood
 Labels = Sequence[Any] | Mapping[Any, Any] | None
 
 
-def rules_of(count: int, constraints: Any, labels: Labels) -> list[Floats] | None:
-    """Scores like the transitions, start and stop scores; None without constraints."""
+def rules_of(count: int, constraints: Any, labels: Labels) -> Floats | None:
+    """The `constraint_scores` of the tags; None without constraints."""
     names = _names(count, range(count) if labels is None else labels)
     if constraints is None:
         return None
@@ -38,8 +37,7 @@ def rules_of(count: int, constraints: Any, labels: Labels) -> list[Floats] | Non
     elif isinstance(constraints, Iterable):
         constraints = list(constraints)
         _check_pairs(constraints, names)
-    scores = constraint_scores(constraints, names)
-    return [scores[:-2], scores[-2], scores[-1]]
+    return constraint_scores(constraints, names)
 
 
 def _names(count: int, labels: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
@@ -68,19 +66,11 @@ def _check_pairs(pairs: list[Any], names: list[Any]) -> None:
             )
 
 
-def check_obeyed(
-    rules: list[Floats], target: PathLikelihood | SetLikelihood, padding: Padding
-) -> None:
+def check_obeyed(rules: Floats, target: PathLikelihood | SetLikelihood, padding: Padding) -> None:
     """Name the first step that no path can reach, or end at, with the given tags."""
-    transitions, start, stop = rules
     if isinstance(target, SetLikelihood):
         allowed = target.allowed
     else:
-        allowed = target.path[:, None] == np.arange(len(start))
-    zeros = np.zeros(allowed.shape)
-    table = ChainBatch(
-        zeros, transitions, padding.lengths, start, allowed=allowed
-    ).viterbi_table.copy()
-    table[padding.starts[1:][padding.lengths > 0] - 1] += stop
-    for row in np.flatnonzero(table.max(axis=1) < 0)[:1]:
+        allowed = target.path[:, None] == np.arange(rules.shape[1])
+    for row in unreachable(rules, allowed, padding.lengths)[:1]:
         raise ModelError(f"the constraints forbid the tag at {padding.describe(row)}")

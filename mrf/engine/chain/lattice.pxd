@@ -7,6 +7,23 @@ cdef enum:
     QUAD = 4  # rows are padded to a multiple of this
 
 
+# So many quads of a row. The type fixes their number at compile time, so they stay in registers.
+ctypedef struct One:
+    double[QUAD] columns
+
+ctypedef struct Two:
+    double[2 * QUAD] columns
+
+ctypedef struct Three:
+    double[3 * QUAD] columns
+
+ctypedef struct Four:
+    double[4 * QUAD] columns
+
+ctypedef struct Six:
+    double[6 * QUAD] columns
+
+
 cdef struct Arena:
     char* memory
     int64_t size

@@ -9,20 +9,10 @@ cdef struct Product:  # out[r][c] = the sum over i of rows[r][i * step] * matrix
     int64_t width
 
 
-# A row of a tile. The type fixes its length at compile time.
-ctypedef struct Narrow:
-    double[QUAD] columns
-
-ctypedef struct Medium:
-    double[2 * QUAD] columns
-
-ctypedef struct Wide:
-    double[3 * QUAD] columns
-
 ctypedef fused TileRow:
-    Narrow
-    Medium
-    Wide
+    One
+    Two
+    Three
 
 
 cdef inline void multiply_tile(
@@ -45,7 +35,7 @@ cdef inline void multiply_tile(
         i += product.step
     for r in range(STREAMS):
         for c in range(columns // QUAD):
-            if TileRow is not Wide or at + c * QUAD < product.width:
+            if TileRow is not Three or at + c * QUAD < product.width:
                 memcpy(product.out[r] + at + c * QUAD, &sums[r].columns[c * QUAD], 8 * QUAD)
 
 
@@ -53,14 +43,14 @@ cdef inline void multiply(Semiring* ring, const Product* product) noexcept nogil
     cdef int64_t at = 0
     if Semiring is MaxPlus:  # gcc leaves the maxima of a narrower tile scalar
         while at < product.width:
-            multiply_tile(ring, <Wide*>NULL, product, at)
+            multiply_tile(ring, <Three*>NULL, product, at)
             at += 3 * QUAD
     else:
         while at + 2 * QUAD <= product.width:
-            multiply_tile(ring, <Medium*>NULL, product, at)
+            multiply_tile(ring, <Two*>NULL, product, at)
             at += 2 * QUAD
         if at < product.width:
-            multiply_tile(ring, <Narrow*>NULL, product, at)
+            multiply_tile(ring, <One*>NULL, product, at)
 
 
 cdef inline int64_t multiply_row_tile(
@@ -83,11 +73,11 @@ cdef inline void multiply_row(const double* row, const Matrix* matrix, double* o
     """One stream alone. On short padded rows, this is twice as fast as `vector_times_matrix`."""
     cdef int64_t at = 0
     while at + 3 * QUAD <= matrix.columns:
-        at += multiply_row_tile(<Wide*>NULL, row, matrix, at, out)
+        at += multiply_row_tile(<Three*>NULL, row, matrix, at, out)
     if at + 2 * QUAD <= matrix.columns:
-        multiply_row_tile(<Medium*>NULL, row, matrix, at, out)
+        multiply_row_tile(<Two*>NULL, row, matrix, at, out)
     elif at < matrix.columns:
-        multiply_row_tile(<Narrow*>NULL, row, matrix, at, out)
+        multiply_row_tile(<One*>NULL, row, matrix, at, out)
 
 
 cdef inline void multiply_step(

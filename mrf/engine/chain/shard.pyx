@@ -9,7 +9,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from mrf.engine.buffers cimport address, doubles, ints, longs, prefetch
-from mrf.engine.chain.lattice cimport QUAD, add_scaled, padded
+from mrf.engine.chain.lattice cimport QUAD, Four, One, Six, Two, add_scaled, padded
 from mrf.engine.chain.scorer cimport Scorer, value_at
 from mrf.engine.semiring cimport fill
 
@@ -31,18 +31,15 @@ cdef struct Rows:  # the dense attributes of one token
     const double* values
 
 
-# Some columns of a row. The type fixes their number at compile time, so they stay in registers.
-ctypedef struct One:
-    double[QUAD] columns
+ctypedef struct Gather:
+    char tag
 
-ctypedef struct Two:
-    double[2 * QUAD] columns
+ctypedef struct Scatter:
+    char tag
 
-ctypedef struct Four:
-    double[4 * QUAD] columns
-
-ctypedef struct Six:
-    double[6 * QUAD] columns
+ctypedef fused Way:
+    Gather
+    Scatter
 
 ctypedef fused Strip:
     One
@@ -88,7 +85,7 @@ cdef class Shard(Scorer):
     cdef const int32_t* row_of
     cdef const int32_t* dense
     cdef int64_t dense_count
-    cdef const double* table
+    cdef double* table
     cdef double* table_gradient
     cdef int64_t* row_starts  # for each of its tokens, into `rows`
     cdef int32_t* rows
@@ -179,31 +176,14 @@ cdef class Shard(Scorer):
                 self.collect(gradient)
         return self.end == self.last
 
-    cdef inline Rows rows_of(self, int64_t token) noexcept nogil:
-        cdef const int64_t* starts = self.row_starts + (self.token - self.first_token) + token
-        cdef double* values = NULL if self.row_values == NULL else self.row_values + starts[0]
-        return Rows(self.rows + starts[0], values)
-
     cdef void gather(self) noexcept nogil:
         """Write the block's emissions."""
-        cdef int64_t token, at, i, width = self.width, tokens = self.lattice.tokens
         cdef const int64_t* starts = self.single_starts + (self.token - self.first_token)
-        cdef uint32_t base = self.token * width
+        cdef uint32_t base = self.token * self.width
         cdef double* out = self.lattice.emissions
-        cdef Rows rows
-        for token in range(tokens):
-            rows, at = self.rows_of(token), 0
-            while at + 6 * QUAD <= width:
-                at += sum_rows(<Six*>NULL, rows, self.table + at, width, out + at)
-            if at + 4 * QUAD <= width:
-                at += sum_rows(<Four*>NULL, rows, self.table + at, width, out + at)
-            if at + 2 * QUAD <= width:
-                at += sum_rows(<Two*>NULL, rows, self.table + at, width, out + at)
-            if at < width:
-                sum_rows(<One*>NULL, rows, self.table + at, width, out + at)
-            out += width
-        out = self.lattice.emissions
-        for i in range(starts[0], starts[tokens]):
+        cdef int64_t i
+        pass_rows(<Gather*>NULL, self, self.table, out)
+        for i in range(starts[0], starts[self.lattice.tokens]):
             prefetch(self.weights + self.singles[i + AHEAD].feature)
             out[self.singles[i].cell - base] += (
                 value_at(self.single_values, i) * self.weights[self.singles[i].feature]
@@ -211,27 +191,15 @@ cdef class Shard(Scorer):
 
     cdef void scatter(self, double* gradient) noexcept nogil:
         """The transpose of `gather`, on the derivatives of the emissions."""
-        cdef int64_t token, at, i, width = self.width, tokens = self.lattice.tokens
         cdef const int64_t* starts = self.single_starts + (self.token - self.first_token)
-        cdef uint32_t base = self.token * width
-        cdef const double* row = self.lattice.marginals
-        cdef Rows rows
-        for token in range(tokens):
-            rows, at = self.rows_of(token), 0
-            while at + 6 * QUAD <= width:
-                at += add_to_rows(<Six*>NULL, rows, self.table_gradient + at, width, row + at)
-            if at + 4 * QUAD <= width:
-                at += add_to_rows(<Four*>NULL, rows, self.table_gradient + at, width, row + at)
-            if at + 2 * QUAD <= width:
-                at += add_to_rows(<Two*>NULL, rows, self.table_gradient + at, width, row + at)
-            if at < width:
-                add_to_rows(<One*>NULL, rows, self.table_gradient + at, width, row + at)
-            row += width
-        for i in range(starts[0], starts[tokens]):
+        cdef uint32_t base = self.token * self.width
+        cdef double* slopes = self.lattice.marginals
+        cdef int64_t i
+        pass_rows(<Scatter*>NULL, self, self.table_gradient, slopes)
+        for i in range(starts[0], starts[self.lattice.tokens]):
             prefetch(gradient + self.singles[i + AHEAD].feature)
             gradient[self.singles[i].feature] += (
-                value_at(self.single_values, i)
-                * self.lattice.marginals[self.singles[i].cell - base]
+                value_at(self.single_values, i) * slopes[self.singles[i].cell - base]
             )
 
     cdef void collect(self, double* gradient) noexcept nogil:
@@ -244,32 +212,38 @@ cdef class Shard(Scorer):
                 gradient[f] = self.table_gradient[row * self.width + self.features.labels[f]]
 
 
-cdef inline void fetch_strip(Strip* kind, const double* strip) noexcept nogil:
-    cdef size_t line
-    for line in range(sizeof(Strip) // 64):
-        prefetch(strip + 8 * line)
+cdef inline void pass_rows(Way* way, Shard shard, double* table, double* row) noexcept nogil:
+    """Between each token's `row` and its attributes' rows of a table, a strip at a time."""
+    cdef int64_t token, first, at, width = shard.width
+    cdef Rows rows
+    for token in range(shard.token, shard.token + shard.lattice.tokens):
+        first, at = shard.row_starts[token - shard.first_token], 0
+        rows.ids = shard.rows + first
+        rows.values = NULL if shard.row_values == NULL else shard.row_values + first
+        while at + 6 * QUAD <= width:
+            at += pass_strip(<Six*>NULL, way, rows, table + at, width, row + at)
+        if at + 4 * QUAD <= width:
+            at += pass_strip(<Four*>NULL, way, rows, table + at, width, row + at)
+        if at + 2 * QUAD <= width:
+            at += pass_strip(<Two*>NULL, way, rows, table + at, width, row + at)
+        if at < width:
+            pass_strip(<One*>NULL, way, rows, table + at, width, row + at)
+        row += width
 
 
-cdef inline int64_t sum_rows(
-    Strip* kind, Rows rows, const double* table, int64_t width, double* out
+cdef inline int64_t pass_strip(
+    Strip* kind, Way* way, Rows rows, double* table, int64_t width, double* row
 ) noexcept nogil:
-    cdef Strip sums = (<const Strip*>ZEROS)[0]
-    cdef int64_t i = 0, columns = sizeof(Strip) // sizeof(double)
+    cdef Strip held = (<const Strip*>(&ZEROS[0] if Way is Gather else row))[0]
+    cdef int64_t line, i = 0, columns = sizeof(Strip) // sizeof(double)
     while rows.ids[i] != END:
-        fetch_strip(kind, table + rows.ids[i + AHEAD] * width)
-        add_scaled(sums.columns, table + rows.ids[i] * width, value_at(rows.values, i), columns)
+        for line in range(columns // 8):
+            prefetch(table + rows.ids[i + AHEAD] * width + 8 * line)
+        if Way is Gather:
+            add_scaled(held.columns, table + rows.ids[i] * width, value_at(rows.values, i), columns)
+        else:
+            add_scaled(table + rows.ids[i] * width, held.columns, value_at(rows.values, i), columns)
         i += 1
-    (<Strip*>out)[0] = sums
-    return columns
-
-
-cdef inline int64_t add_to_rows(
-    Strip* kind, Rows rows, double* table, int64_t width, const double* row
-) noexcept nogil:
-    cdef Strip terms = (<const Strip*>row)[0]
-    cdef int64_t i = 0, columns = sizeof(Strip) // sizeof(double)
-    while rows.ids[i] != END:
-        fetch_strip(kind, table + rows.ids[i + AHEAD] * width)
-        add_scaled(table + rows.ids[i] * width, terms.columns, value_at(rows.values, i), columns)
-        i += 1
+    if Way is Gather:
+        (<Strip*>row)[0] = held
     return columns
