@@ -1,8 +1,9 @@
 """The G-test of A ⊥ B | C on counts: G = 2 sum n log(n / e), with e = n(a, c) n(b, c) / n(c).
 
 G follows the chi-squared law only where the expected counts e are not small. So in each context c
-it is taken over a block of common rows and columns in which every e is about 5 or more. A cell
-outside those blocks can still refute the statement, by a tail bound that holds for any count.
+it is taken over a block of common rows and columns in which every e is about 5 or more, or as
+little as 1 in a large table. A cell outside those blocks can still refute the statement, by a tail
+bound that holds for any count.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # loads `special` on first use, which exact tables never make
 from numpy.typing import NDArray
 
 from mrf.engine.factors import Floats, Longs
@@ -81,21 +83,20 @@ def g_test(
     a: Sequence[Column], b: Sequence[Column], given: Sequence[Column], counts: Floats
 ) -> Evidence:
     """The evidence against a statement, from rows that each occur `counts` > 0 times."""
-    from scipy.special import chdtrc  # slow to import, and exact tables never need it
-
     examples, totals = tally([*given, *a, *b], counts)
     a, b, given = ([column.at(examples) for column in side] for side in (a, b, given))
     contexts = combine(given, len(totals))
     rows, columns = (combine([contexts, *side], len(totals)).states for side in (a, b))
     cells = _Cells(totals, rows, columns, *contexts)
-    is_dense = _dense(cells)
+    least = _least_expected(cells)
+    is_dense = _dense(cells, least)
     statistic, freedom, inflation = _statistic(cells.where(is_dense))
-    p_value = float(chdtrc(freedom, statistic / inflation)) if freedom else 1.0
+    p_value = float(scipy.special.chdtrc(freedom, statistic / inflation)) if freedom else 1.0
     sparse = totals[~is_dense]
     if sparse.size:
         tail = _tail_bound(cells, ~is_dense)
         p_value = min(1.0, p_value / (1 - _SPARSE_LEVEL), tail / _SPARSE_LEVEL)
-    rare = totals[~is_dense & (cells.expected() < LEAST_EXPECTED)] if sparse.size else sparse
+    rare = totals[~is_dense & (cells.expected() < least)] if sparse.size else sparse
     shares = (float(part.sum() / totals.sum()) for part in (sparse, rare))
     return Evidence(statistic, freedom, p_value, sparse.size, *shares)
 
@@ -126,7 +127,13 @@ def _renumbered(states: Longs) -> tuple[Longs, int]:
     return inverse, len(values)
 
 
-def _dense(cells: _Cells) -> NDArray[np.bool_]:
+def _least_expected(cells: _Cells) -> Floats:
+    """For each cell. The more terms G has, the less it matters that each is far from normal."""
+    least: Floats = np.maximum(LEAST_EXPECTED / np.sqrt(cells.freedom().clip(1)), 1)
+    return least[cells.contexts]
+
+
+def _dense(cells: _Cells, least: Floats) -> NDArray[np.bool_]:
     """The cells that G can use. Choosing them by their margins keeps it valid."""
     sizes = np.array([cells.sizes(cells.rows), cells.sizes(cells.columns)])[:, cells.contexts]
     margins = np.array([cells.total(cells.rows), cells.total(cells.columns)])
@@ -134,17 +141,21 @@ def _dense(cells: _Cells) -> NDArray[np.bool_]:
     fewest, most, total = sizes.min(axis=0), sizes.max(axis=0), cells.total(cells.contexts)
 
     # One rare state on the short side would rule out the whole long side, so those go first.
-    kept = (fewest <= 2) | (short * np.maximum(short, total / most) >= LEAST_EXPECTED * total)
+    kept = (fewest <= 2) | (short * np.maximum(short, total / most) >= least * total)
     rarest = np.full(cells.context_count, np.inf)
     np.minimum.at(rarest, cells.contexts[kept], short[kept])
-    kept &= rarest[cells.contexts] * long >= LEAST_EXPECTED * total
+    kept &= rarest[cells.contexts] * long >= least * total
 
     # A table cut down to one row or column tests nothing.
     return np.asarray(kept & ((fewest == 1) | (cells.where(kept).freedom() > 0)[cells.contexts]))
 
 
 def _statistic(cells: _Cells) -> tuple[float, int, float]:
-    """G, its degrees of freedom, and Williams's factor by which it exceeds them on average."""
+    """G, its degrees of freedom, and a bound on the factor by which it exceeds them on average.
+
+    Williams's estimate of the excess is up to 1.7 times too low at small counts, which adds up to
+    false alarms in a large table. So it is doubled.
+    """
     freedom = int(cells.freedom().sum())
     if not freedom:
         return 0.0, 0, 1.0
@@ -154,7 +165,7 @@ def _statistic(cells: _Cells) -> tuple[float, int, float]:
         np.maximum(totals * cells.per_context(side, 1 / cells.total(side)) - 1, 0)
         for side in (cells.rows, cells.columns)
     )
-    return max(statistic, 0.0), freedom, 1 + float(np.sum(rows * columns / (6 * totals))) / freedom
+    return max(statistic, 0.0), freedom, 1 + float(np.sum(rows * columns / (3 * totals))) / freedom
 
 
 def _tail_bound(cells: _Cells, is_sparse: NDArray[np.bool_]) -> float:

@@ -74,7 +74,7 @@ class GTest:
         Before and after Holm's correction for the other tests.
     sparse_cells, sparse_share
         How many observed cells were left out of G, and their share of the observations. A cell
-        with an expected count below 5 takes its whole row or column out with it.
+        with too small an expected count takes its whole row or column out with it.
     rare_share
         The share of the observations in those small cells themselves.
     outcome : str

@@ -49,6 +49,21 @@ def test_a_true_graph_is_seldom_rejected(states, size):
     assert rejected <= 10  # at a rate of 5%, more has a chance of 1%
 
 
+@pytest.mark.parametrize("expected", [1.5, 3, 7])
+def test_a_large_table_of_small_counts_keeps_the_level(expected):
+    tables = np.random.default_rng(0).poisson(expected, (100, 100, 100))
+    outcomes = [check_counts(counts, nx.empty_graph(2)).outcome for counts in tables]
+    assert outcomes.count("holds") >= 95
+
+
+def test_thousands_of_rows_decide_eight_variables():
+    rng, outcomes = np.random.default_rng(0), []
+    for p in (chain(8, 2, seed) for seed in range(20)):
+        counts = rng.multinomial(5000, p.ravel()).reshape(p.shape)
+        outcomes.append(check_counts(counts, nx.path_graph(8)).outcome)
+    assert outcomes.count("holds") >= 17
+
+
 def test_the_three_outcomes():
     p, rng = chain(6, 2, 3), np.random.default_rng(0)
     many, few = (rng.multinomial(size, p.ravel()).reshape(p.shape) for size in (20_000, 15))
@@ -122,6 +137,7 @@ def test_bad_input_is_named(data, options, message):
 
 
 def test_a_few_rare_cells_do_not_spoil_ample_data():
-    report = check_counts(np.outer([19, 1], [200, 200, 200, 3, 3] + [4] * 60), nx.empty_graph(2))
+    counts = [[3800] * 3 + [10] * 500, [200] * 3 + [1, 0] * 250]
+    report = check_counts(counts, nx.empty_graph(2))
     assert report.tests[0].sparse_share > 0.2 > report.tests[0].rare_share
     assert report.outcome == "holds"
