@@ -28,6 +28,9 @@ def project(
     scales: _Singles,
     out: Floats,
 ) -> tuple[float, float]: ...
+def solve(
+    projections: Floats, slots: Longs, products: Floats, factors: Floats
+) -> tuple[int, float]: ...
 def combine(
     span: _Span,
     weights: Floats,

@@ -7,7 +7,7 @@ an iteration, and a rounded s or y only bends a direction that the line search c
 It is kept in the units of `scales`: a step is divided by them, and a gradient multiplied.
 """
 
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t
 
 from mrf.engine.buffers cimport address, doubles, longs
@@ -31,6 +31,18 @@ cdef struct History:
     const int64_t* slots  # those in use, oldest first
     int64_t count
     const float* scales
+
+
+cdef struct Projection:  # a step and its change, each times the slopes and the newest change
+    double step_slopes
+    double step_newest
+    double change_slopes
+    double change_newest
+
+
+cdef struct Pair:
+    double step
+    double change
 
 
 cdef Span span_of(tuple span):
@@ -69,7 +81,7 @@ def move(tuple span, weights, direction, double length, out):
     cdef const double* old = doubles(weights)
     cdef const double* along = doubles(direction)
     cdef double* new = doubles(out)
-    cdef double moved, floor = 0.0 if part.c1 > 0 else -float("inf")
+    cdef double moved, floor = 0.0 if part.c1 > 0 else -INFINITY
     cdef int64_t i
     with nogil:
         for i in range(part.start, part.stop):
@@ -173,6 +185,58 @@ cdef inline void add_products(
         with_b[i] += row[done + i] * b[done + i]
     out[0] += total(<SumProduct*>NULL, with_a, SUMS)
     out[1] += total(<SumProduct*>NULL, with_b, SUMS)
+
+
+def solve(projections, slots, products, factors):
+    """Fill in the `factors` of the history's rows in -H g, from the `projections` of `project`.
+
+    With R the upper triangle of S'Y, D its diagonal and u = R^-1 S'g, the factors of the changes
+    are scale * u, and those of the steps -R'^-1 (D u + scale * (Y'Y u - Y'g)). Returns how many
+    slots are of use, and the scale.
+    """
+    cdef const Projection* found = <Projection*>doubles(projections)
+    cdef const int64_t* slot = longs(slots)
+    cdef int64_t i, j, count = len(slots), size = products.shape[1]
+    cdef double* step_change = doubles(products)
+    cdef double* change_change = step_change + size * size
+    cdef Pair* factor = <Pair*>doubles(factors)
+    cdef double scale, rest
+    if count and not add_newest(found, slot, count, size, step_change, change_change):
+        count -= 1
+    if count == 0:
+        return 0, 1.0
+    scale = step_change[slot[count - 1] * (size + 1)] / change_change[slot[count - 1] * (size + 1)]
+    for i in reversed(range(count)):
+        rest = scale * found[i].step_slopes
+        for j in range(i + 1, count):
+            rest -= step_change[slot[i] * size + slot[j]] * factor[j].change
+        factor[i].change = rest / step_change[slot[i] * (size + 1)]
+    for i in range(count):
+        rest = scale * found[i].change_slopes
+        for j in range(count):
+            rest -= change_change[slot[i] * size + slot[j]] * factor[j].change
+        for j in range(i):
+            rest -= step_change[slot[j] * size + slot[i]] * factor[j].step
+        factor[i].step = rest / step_change[slot[i] * (size + 1)] - factor[i].change / scale
+    return count, scale
+
+
+cdef bint add_newest(
+    const Projection* found,
+    const int64_t* slot,
+    int64_t count,
+    int64_t size,
+    double* step_change,
+    double* change_change,
+) noexcept:
+    """Store the products with the newest change, and say whether H stays positive definite."""
+    cdef int64_t i, newest = slot[count - 1]
+    cdef Projection last = found[count - 1]
+    for i in range(count):
+        step_change[slot[i] * size + newest] = found[i].step_newest
+        change_change[slot[i] * size + newest] = found[i].change_newest
+        change_change[newest * size + slot[i]] = found[i].change_newest
+    return 0 < last.step_newest < INFINITY and 0 < last.change_newest < INFINITY
 
 
 def combine(

@@ -248,27 +248,16 @@ class _Run:
         )
         weight_norm, slope_norm = (math.sqrt(sum(column)) for column in zip(*norms, strict=True))
         with np.errstate(all="ignore"):
-            return sums.sum(axis=0), weight_norm, slope_norm
+            return sums[0] if len(sums) == 1 else sums.sum(axis=0), weight_norm, slope_norm
 
     def _choose_direction(self, projections: Floats) -> float:
         """Set the direction to -H g, and return the slope along it."""
         weights, gradient, _, history, slots, products = self.state
-        if len(slots):
-            newest, (curvature, change_norm) = slots[-1], projections[-1, :, 1]
-            products[:, slots, newest] = projections[:, :, 1].T
-            products[1, newest, slots] = projections[:, 1, 1]
-            if not (curvature > 0 and change_norm > 0 and np.isfinite(projections).all()):
-                slots = slots[:-1]  # with this pair, H would not be positive definite
-                self.state = self.state._replace(slots=slots)
-        factors, scale = np.zeros((len(slots), 2)), 1.0
-        if len(slots):
-            step_change, change_change = products[:, slots[:, None], slots]
-            on_steps, on_changes = projections[: len(slots), :, 0].T
-            triangle, scale = np.triu(step_change), step_change[-1, -1] / change_change[-1, -1]
-            with np.errstate(all="ignore"):
-                u = np.linalg.solve(triangle, on_steps)
-                inner = triangle.diagonal() * u + scale * (change_change @ u - on_changes)
-                factors[:, 0], factors[:, 1] = -np.linalg.solve(triangle.T, inner), scale * u
+        factors = np.empty((len(slots), 2))
+        count, scale = quasi_newton.solve(projections, slots, products, factors)
+        if count < len(slots):
+            slots = slots[:count]
+            self.state = self.state._replace(slots=slots)
         arguments = weights, gradient, history, slots, self.scales, factors, -scale, self.direction
         return float(sum(self._each_span(quasi_newton.combine, *arguments)))
 
@@ -303,11 +292,11 @@ class _Run:
 
     def _accept(self, value: float) -> None:
         weights, gradient, objectives, history, slots, products = self.state
-        slots = slots[1:] if len(slots) == len(history) else slots
-        slot = min(set(range(len(history))).difference(slots.tolist()))
+        kept = slots.tolist()[len(slots) == len(history) :]
+        slot = min(set(range(len(history))).difference(kept))
         new = self.trial, self.trial_gradient
         self._each_span(quasi_newton.remember, weights, gradient, *new, self.scales, history[slot])
-        objectives, slots = np.append(objectives, value), np.append(slots, slot)
+        objectives, slots = np.concatenate([objectives, [value]]), np.array([*kept, slot], np.int64)
         self.state = State(*new, objectives, history, slots, products)
         self.trial, self.trial_gradient = weights, gradient
 
@@ -325,7 +314,9 @@ def _copied(state: State) -> State:
     size, memories = len(state.weights), len(state.history)
     shapes = state.gradient.shape, state.history.shape, state.products.shape, state.slots.ndim
     if shapes != ((size,), (memories, 2, size), (2, memories, memories), 1) or not (
-        memories and len(state.objectives) and np.isin(state.slots, range(memories)).all()
+        memories
+        and len(state.objectives)
+        and len(set(state.slots.tolist()) & set(range(memories))) == len(state.slots)
     ):
         raise ModelError("the arrays of the optimiser's state do not fit together")
     return state

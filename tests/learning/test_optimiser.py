@@ -58,8 +58,13 @@ def test_a_resumed_run_repeats_the_whole_one(c1):
     whole = minimise(logistic(0), np.zeros(30), settings)
     assert resumed.iterations == whole.iterations
     np.testing.assert_array_equal(resumed.weights, whole.weights)
-    with pytest.raises(mrf.ModelError, match="do not fit"):
-        minimise(logistic(0), State(**saved)._replace(slots=np.array([4])), settings)
+    for slots in [4], [0, 0]:
+        with pytest.raises(mrf.ModelError, match="do not fit"):
+            minimise(logistic(0), State(**saved)._replace(slots=np.array(slots)), settings)
+    singular = State(**saved)._replace(products=0 * saved["products"])
+    assert minimise(logistic(0), singular, settings).objective == pytest.approx(
+        whole.objective, 1e-4
+    )
 
 
 def test_threads_change_nothing():
