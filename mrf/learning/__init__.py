@@ -1,4 +1,8 @@
-"""Learning from data: potentials, structure, and conditional random fields on any graph."""
+"""Learning from data: potentials, structure, and conditional random fields on any graph.
+
+Its modules write `scipy.sparse` in full, which SciPy then loads on first use: that takes longer
+than most small fits, and a tree needs none of it.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from mrf.engine.factors import FREE, Factors, Floats, Ints, starts_of
 from mrf.learning.optimiser import Objective
@@ -28,7 +28,7 @@ class Coordinates(NamedTuple):
     """
 
     scales: Floats
-    steep: sparse.csr_array | None = None
+    steep: scipy.sparse.csr_array | None = None
     shrink: Floats | None = None
 
     @classmethod
@@ -45,7 +45,7 @@ class Coordinates(NamedTuple):
         degree = np.bincount(factors.scope_variables).max(initial=0)
         if degree < _LEAST_DEGREE or factors.cardinalities.sum() > _MOST_STATES:
             return cls(scales)
-        steep = sparse.diags_array(scales) @ features @ _covariances(factors, rows)
+        steep = scipy.sparse.diags_array(scales) @ features @ _covariances(factors, rows)
         values, axes = np.linalg.eigh((steep.T @ steep).toarray())
         roots = np.sqrt(1 + values.clip(0))
         return cls(scales, steep.tocsr(), (axes / (roots * (1 + roots))) @ axes.T)
@@ -124,11 +124,13 @@ def frequencies(counts: Ints, rows: Rows) -> list[Floats]:
     return [total / total.sum() for total in totals]
 
 
-def contrasts(distributions: list[Floats]) -> sparse.csr_array:
+def contrasts(distributions: list[Floats]) -> scipy.sparse.csr_array:
     """For each variable, k - 1 functions of its k states, uncorrelated and with the variance 1."""
     roots = [np.sqrt(shares)[:, None] for shares in distributions]
     blocks = [np.linalg.qr(root, "complete")[0][:, 1:] / root for root in roots]
-    return sparse.csr_array(sparse.block_diag(list(map(sparse.coo_array, blocks))))
+    return scipy.sparse.csr_array(
+        scipy.sparse.block_diag(list(map(scipy.sparse.coo_array, blocks)))
+    )
 
 
 def _filled(counts: Floats, factors: Factors, rows: Rows) -> Floats:
@@ -140,7 +142,7 @@ def _filled(counts: Floats, factors: Factors, rows: Rows) -> Floats:
     return np.asarray(counts + (missed / sizes)[tables] + rows.weights.mean())
 
 
-def _covariances(factors: Factors, rows: Rows) -> sparse.csr_array:
+def _covariances(factors: Factors, rows: Rows) -> scipy.sparse.csr_array:
     """Of the tables' entries with the variables' contrasts, if the variables were independent."""
     distributions = frequencies(factors.cardinalities, rows)
     shares, state_starts = np.concatenate(distributions), starts_of(factors.cardinalities)
@@ -156,5 +158,5 @@ def _covariances(factors: Factors, rows: Rows) -> sparse.csr_array:
         cells.append((at, state_starts[variables] + states))
     at, columns = np.concatenate(cells, axis=1)
     shape = len(factors.values), len(shares)
-    on_states = sparse.csr_array((chances[at], (entries[at], columns)), shape)
-    return sparse.csr_array(on_states @ contrasts(distributions))
+    on_states = scipy.sparse.csr_array((chances[at], (entries[at], columns)), shape)
+    return scipy.sparse.csr_array(on_states @ contrasts(distributions))

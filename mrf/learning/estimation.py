@@ -21,9 +21,8 @@ from mrf.learning.optimiser import Objective, Result, Settings
 from mrf.learning.parameters import Feature, Linear, Parameters
 from mrf.learning.pseudolikelihood import ByCases, pseudolikelihood
 from mrf.learning.rows import Rows
-from mrf.learning.training import threads, train
+from mrf.learning.training import threads, train, warn_unless_converged
 from mrf.model.factor_graph import FactorGraph
-from mrf.model.random_field import MarkovRandomField
 
 
 class Estimate(NamedTuple):
@@ -148,10 +147,11 @@ def estimate(
         loss = table_loss(query, rows, counts, method, workers)
         start = parameters.given if warm_start else _first_weights(parameters, rows, query)
         result = _minimise(loss, parameters.dense, counts, rows, start, settings, workers)
+    warn_unless_converged(result)
     factors = parameters.kept.factors._replace(values=parameters.kept.values(result.weights))
     fitted = FactorGraph.from_snapshot(query.variables, factors)
-    if isinstance(model, MarkovRandomField):
-        fitted = MarkovRandomField.from_factor_graph(fitted)
+    if hasattr(model, "from_factor_graph"):  # a MarkovRandomField, whose module loads networkx
+        fitted = model.from_factor_graph(fitted)
     return Estimate(fitted, result.weights, result.objective, result.iterations, result.converged)
 
 

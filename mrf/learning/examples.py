@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from mrf.engine.factors import FREE, Factors, Floats, Group, Ints, Longs, starts_of
 from mrf.engine.spans import Span
@@ -167,14 +167,16 @@ def _stacked(matrices: Iterable[Any], starts: Longs, noun: str) -> Any:
                 f"and example {first} has {filled[first].shape[1]}"
             )
     stack: Any
-    if any(map(sparse.issparse, filled.values())):
-        parts = [sparse.csr_array(m) if isinstance(m, np.ndarray) else m for m in filled.values()]
-        stack = sparse.csr_array(sparse.vstack(parts, "csr")).astype(float, copy=False)
+    if any(map(scipy.sparse.issparse, filled.values())):
+        parts = [
+            scipy.sparse.csr_array(m) if isinstance(m, np.ndarray) else m for m in filled.values()
+        ]
+        stack = scipy.sparse.csr_array(scipy.sparse.vstack(parts, "csr")).astype(float, copy=False)
         values = stack.data
     else:
         values = stack = np.ascontiguousarray(np.concatenate(list(filled.values())))
     if not -LARGEST_FEATURE <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_FEATURE:
-        cells = sparse.coo_array(stack)
+        cells = scipy.sparse.coo_array(stack)
         wrong = (abs(cells.data) <= LARGEST_FEATURE).argmin()
         number, row = _locate(starts, cells.row[wrong])
         raise ModelError(

@@ -21,20 +21,21 @@ from mrf.engine.spans import Span
 from mrf.errors import IntractableError, ModelError
 from mrf.files import StrPath
 from mrf.inference import methods, questions
-from mrf.inference.loopy import LoopyBP
+from mrf.inference.loopy import LoopyBP, TreeReweighted
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
 from mrf.learning.estimator import Estimator
 from mrf.learning.examples import LARGEST_FEATURE, Examples
 from mrf.learning.graph_loss import GraphLoss, Layout
 from mrf.learning.normalisers import Method, check_method, checked_limits, is_narrow
 from mrf.learning.optimiser import Settings
-from mrf.learning.training import threads
+from mrf.learning.training import threads, warn_unless_converged
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Variables
 
 KIND = "graph CRF"
 VERSION = 1
 _PREDICTING_BP = LoopyBP(tolerance=1e-4)  # far below the error of the approximation itself
+_CONVEX_BP = TreeReweighted(damping=0.3, tolerance=1e-4)
 
 Inference = str | methods.Method
 
@@ -54,7 +55,8 @@ class GraphCRF(Estimator):
     directed : bool
         Whether the edge (i, j) differs from (j, i). If not, the edge weights are symmetric.
     method : "likelihood", "pseudolikelihood", "bp" or LoopyBP
-        How to train. The first is exact, and needs forests or narrow graphs.
+        How to train. The first is exact, and needs forests or narrow graphs. Where belief
+        propagation has several fixed points, "bp" turns to its tree-reweighted form, which has one.
     max_iterations, epsilon, delta
         Training has converged when |gradient| <= epsilon * max(1, |w|) in the optimiser's
         coordinates, or when ten iterations lower the objective by less than the fraction `delta`.
@@ -100,8 +102,11 @@ class GraphCRF(Estimator):
         layout = Layout(*examples.feature_counts, len(labels), bool(self.directed))
         self._require_memory(examples, len(labels), layout.size)
         with threads(self.n_jobs) as workers:
-            loss = GraphLoss(examples, states, layout, self.method, self.memory_limit, workers)
-            result = loss.minimise(settings)
+            loss = partial(GraphLoss, examples, states, layout, self.memory_limit, workers)
+            result = loss(self.method).minimise(settings, impatient=self.method == "bp")
+            if self.method == result.reason == "bp":
+                result = loss(_CONVEX_BP).minimise(settings)
+        warn_unless_converged(result)
         self.classes_ = _label_array(labels)
         self.node_weights_, self.edge_weights_ = layout.unpack(result.weights)
         self.objective_, self.n_iter_ = result.objective, result.iterations

@@ -93,11 +93,12 @@ class GraphLoss:
         examples: Examples,
         states: Ints,
         layout: Layout,
-        method: Method,
         memory_limit: float,
         workers: Workers,
+        method: Method,
     ) -> None:
-        self._examples, self._states, self._layout = examples, states, layout
+        self._examples, self._layout = examples, layout
+        self._states = states if layout.labels > 1 else 0 * states  # as in `Rows.of`
         self._method, self._memory_limit = method, memory_limit
         self._workers, self.parts = workers, list[Part]()
         spans = examples.spans(layout.labels)
@@ -124,15 +125,14 @@ class GraphLoss:
             node_slopes[features] += product
         return loss, gradient
 
-    def minimise(self, settings: Settings) -> Result:
+    def minimise(self, settings: Settings, impatient: bool = False) -> Result:
         """The best weights. They are whitened if they can be; an L1 term needs them as they are."""
         layout, zeros = self._layout, np.zeros(self._layout.size)
         frame = None if settings.c1 else Whitening.of(layout.blocks(self._examples), settings.c2)
+        run = partial(train, workers=self._workers, parts=self.parts, impatient=impatient)
         if frame is None:
-            scales = layout.step_scales(self._examples)
-            return train(self, zeros, settings, self._workers, self.parts, scales)
-        objective = reframed(self, frame, zeros, settings.c2)
-        result = train(objective, zeros, replace(settings, c2=0.0), self._workers, self.parts)
+            return run(self, zeros, settings, scales=layout.step_scales(self._examples))
+        result = run(reframed(self, frame, zeros, settings.c2), zeros, replace(settings, c2=0.0))
         return result._replace(weights=frame.weights(result.weights))
 
     def _evaluate(self, on_nodes: Floats, on_edges: Floats, term: _Term) -> tuple[float, Floats]:

@@ -7,11 +7,10 @@ summed over those values instead.
 
 from __future__ import annotations
 
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from mrf.engine import conditionals
 from mrf.engine.factors import FREE, Factors, Floats, Ints, starts_of
@@ -84,17 +83,17 @@ def observed_counts(query: Query, rows: Rows) -> Floats:
     return counts
 
 
-def incidence(factors: Factors) -> sparse.csr_array:
+def incidence(factors: Factors) -> scipy.sparse.csr_array:
     """The (factors, variables) flags of which variable is in which factor."""
     parts = np.ones(len(factors.scope_variables), bool), factors.scope_variables
     shape = factors.factor_count, len(factors.cardinalities)
-    return sparse.csr_array((*parts, factors.scope_starts), shape, copy=True)
+    return scipy.sparse.csr_array((*parts, factors.scope_starts), shape, copy=True)
 
 
 class _Gaps:
     """The weighted sum, over rows, of the log Z of their missing values, and its gradient.
 
-    Rows of equal weight form one disconnected graph, whose factors share the model's tables.
+    A run of rows forms one disconnected graph, whose factors share the model's tables.
     """
 
     def __init__(self, query: Query, rows: Rows, method: Method, workers: Workers) -> None:
@@ -104,27 +103,33 @@ class _Gaps:
         sizes = (np.diff(self._factors_of.indptr) + 1) @ (self._rows.states == FREE)
         budget = max(_PART_FACTORS, len(query.factors.values))
         cuts = {stop for _, stop in spans_of(sizes, budget)}
-        cuts.update((np.flatnonzero(np.diff(self._rows.weights)) + 1).tolist())
+        if method != "likelihood":  # a run of belief propagation takes rows of one weight
+            cuts.update((np.flatnonzero(np.diff(self._rows.weights)) + 1).tolist())
         spans = pairwise([0, *sorted(cuts)])
         self.parts = list(plan_parts(self._graph, spans, method, self._describe))
+        for part in self.parts:
+            part.weights = self._weights(part)
         self._workers = workers_for(self.parts, workers)
         if query.factors.values.min(initial=0) == -np.inf:
             for part in self.parts:
                 self._check_possible(part, method)
 
     def __call__(self, values: Floats) -> tuple[float, Floats]:
-        return summed(partial(self._term, values), self.parts, self._workers, len(values))
+        return summed(lambda part: part(values), self.parts, self._workers, len(values))
 
-    def _term(self, values: Floats, part: Part) -> tuple[float, Floats]:
-        log_z, counts = part(values)
-        weight = self._rows.weights[part.span[0]]
-        return weight * log_z, weight * counts
+    def _weights(self, part: Part) -> Floats | float:
+        rows, query = self._rows.take(slice(*part.span)), part.graph.query
+        if rows.weights[0] == rows.weights[-1]:
+            return float(rows.weights[0])
+        weights = np.full(len(query.fixed), rows.weights[0])
+        weights[query.free] = rows.weights.repeat((rows.states == FREE).sum(axis=0))
+        return weights
 
     def _graph(self, span: Span) -> Query:
-        """A variable for each missing value, and a fixed one for each state that is observed."""
+        """A variable for each missing value, in order, and a fixed one for each observed state."""
         factors, states = self._query.factors, self._rows.states[:, slice(*span)].T
         missing, counts = states == FREE, factors.cardinalities
-        rows, touched = (sparse.csr_array(missing) @ self._factors_of).nonzero()
+        rows, touched = (scipy.sparse.csr_array(missing) @ self._factors_of).nonzero()
         arities = np.diff(factors.scope_starts)[touched]
         members = factors.scope_variables[ranges(factors.scope_starts[touched], arities)]
         cells = np.repeat(rows, arities), members
@@ -138,7 +143,6 @@ class _Gaps:
         keys, scopes = np.unique(keys, return_inverse=True)
         variables = np.where(keys < 0, keys % len(counts), keys // most)
         fixed: Ints = np.where(keys < 0, FREE, keys % most).astype(np.int32)
-        fixed[counts[variables] == 1] = 0
         copies = factors._replace(
             cardinalities=counts[variables],
             scope_starts=starts_of(arities),

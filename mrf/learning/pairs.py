@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from mrf.engine import conditionals
 from mrf.engine.factors import FREE, Floats, Ints, Longs, starts_of
@@ -37,7 +37,9 @@ def pair_counts(counts: Ints, rows: Rows, workers: Workers) -> Floats:
             return 0.0, (flags if (weights == 1).all() else flags * weights) @ flags.T
         variables, places = np.nonzero(states != FREE)
         cells = starts[variables] + states[variables, places], places
-        ones: Any = sparse.csr_array((np.ones(len(places)), cells), (starts[-1], len(weights)))
+        ones: Any = scipy.sparse.csr_array(
+            (np.ones(len(places)), cells), (starts[-1], len(weights))
+        )
         return 0.0, ((ones * weights) @ ones.T).toarray()
 
     return np.asarray(summed(term, range(0, len(rows.weights), step), workers, starts[-1] ** 2)[1])
@@ -60,7 +62,7 @@ class AllPairs:
         self._owners = np.repeat(np.arange(len(counts)), counts)
         # Scores count from each variable's first state, whose indicator is 1 minus the others'.
         firsts = starts_of(counts)[:-1]
-        others = sparse.csr_array(sparse.eye_array(len(self._owners)))
+        others = scipy.sparse.csr_array(scipy.sparse.eye_array(len(self._owners)))
         self._firsts = np.bincount(firsts, minlength=len(self._owners)).astype(float)
         self._contrasts: Any = (
             others[ranges(firsts + 1, counts - 1)] - others[firsts.repeat(counts - 1)]

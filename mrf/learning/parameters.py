@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from mrf.engine.factors import Factors, Floats, TableKind, starts_of
 from mrf.errors import ModelError
@@ -29,7 +29,7 @@ class Linear(NamedTuple):
     """Factors whose values are `factors.values + matrix @ weights`."""
 
     factors: Factors
-    matrix: sparse.csr_array
+    matrix: scipy.sparse.csr_array
 
     def values(self, weights: Floats) -> Floats:
         return np.asarray(self.factors.values + self.matrix @ weights)
@@ -57,12 +57,12 @@ class Parameters(NamedTuple):
         is_learned = np.repeat(is_dense, np.diff(factors.table_starts)) & (factors.values > -np.inf)
         is_learned[firsts[~is_dense]] = True
         learned = np.flatnonzero(is_learned)
-        choice: Any = sparse.csr_array(sparse.eye_array(len(is_learned)))[:, learned]
+        choice: Any = scipy.sparse.csr_array(scipy.sparse.eye_array(len(is_learned)))[:, learned]
         blank = factors._replace(values=np.where(is_learned, 0, factors.values))
         # A structured table is linear in its first number, so its feature is the table for 1.
         units = factors._replace(values=np.where(is_learned, 1, factors.values)).dense().values
         sources = np.where(is_dense.repeat(sizes), ranges(firsts, sizes), firsts.repeat(sizes))
-        matrix = sparse.diags_array(np.where(units > -np.inf, units, 0)) @ choice[sources]
+        matrix = scipy.sparse.diags_array(np.where(units > -np.inf, units, 0)) @ choice[sources]
         dense = Linear(blank.dense(), matrix.tocsr())
         return cls(dense, Linear(blank, choice), factors.values[learned])
 
@@ -87,12 +87,12 @@ class Parameters(NamedTuple):
         added = flatten_singles(counts, [(s, np.zeros(query.variables.shape(s))) for s in scopes])
         cells = ranges(added.table_starts[places], sizes), np.repeat(np.array(columns, int), sizes)
         shape = len(added.values), len(features)
-        matrix = sparse.csr_array((np.concatenate([[], *tables]), cells), shape)
+        matrix = scipy.sparse.csr_array((np.concatenate([[], *tables]), cells), shape)
 
         def beside(own: Factors) -> Linear:
-            nothing = sparse.csr_array((len(own.values), len(features)))
+            nothing = scipy.sparse.csr_array((len(own.values), len(features)))
             return Linear(
-                Factors.join(counts, [own, added]), sparse.vstack([nothing, matrix], "csr")
+                Factors.join(counts, [own, added]), scipy.sparse.vstack([nothing, matrix], "csr")
             )
 
         return cls(beside(query.factors.dense()), beside(query.factors), np.zeros(len(features)))

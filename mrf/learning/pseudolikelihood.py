@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from mrf.engine import conditionals
 from mrf.engine.factors import Factors, Floats, Longs, starts_of
@@ -51,7 +51,7 @@ class ByCases:
         members = incidence(factors)
         links = members.T.tocsr()
         self._links = links.indptr.astype(np.int64), links.indices.astype(np.int32)
-        blankets = (links @ members + sparse.eye_array(links.shape[0], dtype=bool)).tocsr()
+        blankets = (links @ members + scipy.sparse.eye_array(links.shape[0], dtype=bool)).tocsr()
         self._cases = conditionals.distinct_cases(
             factors, *rows[:2], blankets.indptr.astype(np.int64), blankets.indices.astype(np.int32)
         )

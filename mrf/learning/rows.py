@@ -30,6 +30,7 @@ class Rows(NamedTuple):
             states = _encode_frame(variables, data, unseen)
         else:
             states = _encode_array(variables, data, unseen)
+        states[variables.cardinalities == 1] = 0  # the only state is never unknown
         weights = _checked_weights(data, weights, states.shape[1])
         rows = cls(states, weights, np.arange(len(weights)))
         return rows if weights.all() else rows.take(weights > 0)

@@ -18,7 +18,7 @@ from mrf.learning.coordinates import contrasts, frequencies
 from mrf.learning.optimiser import Settings
 from mrf.learning.pairs import AllPairs, block_reduce
 from mrf.learning.rows import Rows
-from mrf.learning.training import train
+from mrf.learning.training import train, warn_unless_converged
 
 _FALSE_EDGE_RATE = 0.01
 _MOST_ROUNDS = 5  # once the draws have settled
@@ -83,7 +83,9 @@ class Selection:
 
         epsilon = max(penalty / 500, 1e-6)  # enough to tell which gradients exceed the penalty
         settings = Settings(penalty, 0, len(exempt), 5000, epsilon=epsilon, period=5, delta=1e-7)
-        matrix.put(cells, train(objective, matrix.take(cells), settings, self._workers).weights)
+        result = train(objective, matrix.take(cells), settings, self._workers)
+        warn_unless_converged(result)
+        matrix.put(cells, result.weights)
 
 
 class _Draws:

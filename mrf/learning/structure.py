@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from mrf.checks import check_number
 from mrf.engine.factors import Floats, Ints, starts_of
@@ -55,10 +54,7 @@ def chow_liu(
     starts = starts_of(variables.cardinalities)
     with threads(n_jobs) as workers:
         counts = pair_counts(variables.cardinalities, rows, workers)
-    information = _mutual_information(counts, variables.cardinalities)
-    tree = csgraph.minimum_spanning_tree(np.triu(1 + information.max() - information, 1))
-    order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
-    edges = [[int(parents[child]), child] for child in order[1:].tolist()]
+    edges = _heaviest_tree(_mutual_information(counts, variables.cardinalities))
     if c2 or not rows.is_complete:
         blank = _blank_model(variables, [[0], *edges])
         return fit(blank, rows, c2=c2, memory_limit=memory_limit, n_jobs=n_jobs)
@@ -150,6 +146,19 @@ def _mutual_information(counts: Floats, cardinalities: Ints) -> Floats:
     alone = np.add.reduceat(_x_log_x(margins), starts[:-1])
     together = block_reduce(np.add, _x_log_x(counts), starts)
     return np.asarray((together - alone - alone.T + _x_log_x(totals)) / (totals.max() or 1))
+
+
+def _heaviest_tree(weights: Floats) -> list[list[int]]:
+    """The (parent, child) edges, grown from variable 0 (Prim)."""
+    best, parents = np.full(len(weights), -np.inf), np.zeros(len(weights), int)
+    is_outside, child, edges = np.ones(len(weights), bool), 0, []
+    for _ in range(len(weights) - 1):
+        is_outside[child], best[child] = False, -np.inf
+        is_nearer = is_outside & (weights[child] > best)
+        best[is_nearer], parents[is_nearer] = weights[child, is_nearer], child
+        child = int(best.argmax())
+        edges.append([int(parents[child]), child])
+    return edges
 
 
 def _x_log_x(values: Floats) -> Floats:

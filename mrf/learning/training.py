@@ -25,6 +25,8 @@ Task = TypeVar("Task")
 
 _WAVE_ENTRIES = 2**22  # of the gradients that are held at once, if that keeps all threads busy
 _STEEP = 1e-3  # |slopes|^2 over the objective, far above what the noise of messages leaves
+_LEAST_LOSS = -1e-3  # zero, less that noise
+_SPARE_EVALUATIONS = 10  # a smooth loss takes about one in an iteration
 _ADVICE = {
     "max_iterations": "raise max_iterations, or c2",
     "line search": "no step lowers the objective; scale the features, or raise c2",
@@ -79,27 +81,49 @@ def train(
     workers: Workers,
     parts: Sequence[Part] = (),
     scales: Floats | None = None,
+    impatient: bool = False,
 ) -> Result:
-    """`minimise`, with a progress bar, and a warning if it or one of `parts` has not converged."""
+    """`minimise` with a progress bar. The reason is "bp" if the `parts` have no stable answer.
+
+    An `impatient` run ends at the first sign of that.
+    """
+    evaluations = 0
+
+    def counted(weights: Floats) -> tuple[float, Floats]:
+        nonlocal evaluations
+        evaluations += 1
+        return objective(weights)
+
+    def is_unstable(value: float) -> bool:
+        """Only a wrong fixed point makes the loss negative."""
+        return value < _LEAST_LOSS or not all(part.has_converged for part in parts)
+
+    def watch(state: State) -> bool:
+        bar.set_postfix_str(f"objective {state.objective:.8g}", refresh=False)
+        bar.update()
+        is_creeping = evaluations > 2 * state.iterations + _SPARE_EVALUATIONS
+        return impatient and (is_creeping or is_unstable(state.objective))
+
+    is_exact = all(part.is_exact for part in parts)
+    impatient &= not is_exact
     with progress_bar("fitting") as bar:
+        result = minimise(counted, start, settings, scales=scales, callback=watch, workers=workers)
+    if is_exact:
+        return result
+    # The loss jumps where the messages go to another fixed point, and no step crosses that.
+    slopes = _slopes(objective, result.weights, settings)
+    is_steep = slopes @ slopes > _STEEP * max(result.objective, 1)
+    is_stuck = is_steep and result.reason in ("rounding", "line search")
+    if is_stuck or result.reason == "callback" or is_unstable(result.objective):
+        return result._replace(reason="bp")
+    return result
 
-        def show(state: State) -> None:
-            bar.set_postfix_str(f"objective {state.objective:.8g}", refresh=False)
-            bar.update()
 
-        result = minimise(objective, start, settings, scales=scales, callback=show, workers=workers)
-    if not all(part.is_exact for part in parts):
-        # The loss jumps where the messages go to another fixed point, and no step crosses that.
-        slopes = _slopes(objective, result.weights, settings)
-        is_steep = slopes @ slopes > _STEEP * max(result.objective, 1)
-        is_stuck = is_steep and result.reason in ("rounding", "line search")
-        if is_stuck or not all(part.has_converged for part in parts):
-            result = result._replace(reason="bp")
+def warn_unless_converged(result: Result) -> None:
     if not result.converged:
         advice = _ADVICE[result.reason]
         message = f"the fit has not converged after {result.iterations} iterations: {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return result
 
 
 def _slopes(objective: Objective, weights: Floats, settings: Settings) -> Floats:

@@ -294,6 +294,14 @@ def test_threads_do_not_change_the_result():
     assert np.array_equal(one, two)
 
 
-def test_the_optimiser_loads_without_the_rest():
-    code = "import sys, mrf.learning.optimiser; assert not {'scipy', 'networkx'} & {*sys.modules}"
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import mrf.learning.optimiser", {"scipy", "networkx"}),
+        ("mrf.learning.chow_liu([[0, 1], [1, 1]])", {"scipy.sparse", "networkx"}),
+        ("mrf.learning.sparse_graph([[0, 1], [1, 1]])", {"networkx"}),
+    ],
+)
+def test_a_call_loads_only_what_it_needs(code, unwanted):
+    code = f"import sys, mrf; {code}; assert not {unwanted} & {{*sys.modules}}"
     subprocess.run([sys.executable, "-c", code], check=True)

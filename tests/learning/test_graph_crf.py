@@ -78,7 +78,7 @@ def test_loss_and_gradient(method, shape, divided, directed, edge_features, monk
     layout = Layout(*joined.feature_counts, LABELS, directed)
     weights = rng.normal(size=layout.size)
     with Workers(2) as workers:
-        loss = GraphLoss(joined, joined.encode(y)[1], layout, method, 2**30, workers)
+        loss = GraphLoss(joined, joined.encode(y)[1], layout, 2**30, workers, method)
         value, gradient = loss(weights)
         assert value == pytest.approx(enumerated_loss(X, y, layout.unpack(weights), method))
         for step in 1e-5 * rng.normal(size=(3, layout.size)):
@@ -104,19 +104,33 @@ def test_predictions_follow_the_definition(directed):
     assert crf.predict([]) == crf.predict_marginals([]) == []
 
 
-def noisy_blobs(count, size, seed):
+def blobs(size, rng):
+    return gaussian_filter(rng.normal(size=(size, size)), 2) > 0
+
+
+def square(size, rng):
+    image = np.zeros((size, size))
+    image[: size // 2, : size // 2] = 1
+    return np.roll(image, rng.integers(size // 2 + 1, size=2), (0, 1))
+
+
+def noisy_images(count, size, seed, shape=blobs):
     rng, X, y = np.random.default_rng(seed), [], []
     for _ in range(count):
-        image = (gaussian_filter(rng.normal(size=(size, size)), 2) > 0).astype(int)
+        image = shape(size, rng).astype(int)
         noisy = image.ravel() + rng.normal(0, 0.7, image.size)
         X.append((np.column_stack([noisy, np.ones(image.size)]), mrf.grid_edges(image.shape)))
         y.append(image.ravel())
     return X, y
 
 
-@pytest.mark.parametrize("method", ["likelihood", "pseudolikelihood", "bp"])
-def test_edges_help(method):
-    (X, y), (X_test, y_test) = noisy_blobs(12, 8, 0), noisy_blobs(12, 8, 1)
+# In a square the neighbours decide nearly every label, which leaves the pseudo-likelihood blind.
+@pytest.mark.parametrize(
+    ("method", "shape"),
+    [*itertools.product(["likelihood", "bp"], [blobs, square]), ("pseudolikelihood", blobs)],
+)
+def test_edges_help(method, shape):
+    (X, y), (X_test, y_test) = noisy_images(12, 8, 0, shape), noisy_images(12, 8, 1, shape)
     crf = GraphCRF(method=method).fit(X, y)
     alone = GraphCRF().fit([(x[0], []) for x in X], y)
     assert crf.converged_
@@ -124,14 +138,14 @@ def test_edges_help(method):
 
 
 def test_features_need_no_scaling():
-    X, y = noisy_blobs(8, 6, 0)
+    X, y = noisy_images(8, 6, 0)
     plain = GraphCRF(c2=1e-4).fit(X, y)
     scaled = GraphCRF(c2=1e-4).fit([(nodes * [1e5, 1], edges) for nodes, edges in X], y)
     assert scaled.objective_ == pytest.approx(plain.objective_, rel=1e-3)
 
 
 def test_a_wide_example_is_named_with_what_to_do():
-    X, y = (a + b for a, b in zip(noisy_blobs(2, 4, 0), noisy_blobs(1, 40, 0), strict=True))
+    X, y = (a + b for a, b in zip(noisy_images(2, 4, 0), noisy_images(1, 40, 0), strict=True))
     with pytest.raises(mrf.IntractableError, match='example 2 .*method="pseudolikelihood"'):
         GraphCRF().fit(X, y)
     with pytest.raises(mrf.IntractableError, match='example 2: .*method="auto"'):
@@ -177,7 +191,7 @@ def test_the_first_saved_format_opens():
 
 
 def test_scikit_learn_can_search_its_settings():
-    search = GridSearchCV(GraphCRF(), {"c1": [1e4, 0.1]}, cv=2).fit(*noisy_blobs(6, 6, 0))
+    search = GridSearchCV(GraphCRF(), {"c1": [1e4, 0.1]}, cv=2).fit(*noisy_images(6, 6, 0))
     assert search.best_params_ == {"c1": 0.1}
 
 
@@ -185,7 +199,7 @@ def test_stopping_early_is_reported():
     with pytest.warns(mrf.ConvergenceWarning):
         assert not GraphCRF(max_iterations=1).fit(*random_examples(0)).converged_
     with pytest.warns(mrf.ConvergenceWarning, match="belief propagation"):
-        crf = GraphCRF(method=mrf.LoopyBP(max_iterations=2)).fit(*noisy_blobs(2, 4, 0))
+        crf = GraphCRF(method=mrf.LoopyBP(max_iterations=2)).fit(*noisy_images(2, 4, 0))
     assert not crf.converged_
 
 
@@ -259,5 +273,28 @@ def test_a_jump_between_fixed_points_is_not_convergence():
         X.append((features, mrf.grid_edges((24, 24))))
         y.append(labels)
     with pytest.warns(mrf.ConvergenceWarning, match="no stable answer"):
-        assert not GraphCRF(method="bp").fit(X, y).converged_
-    assert GraphCRF(method=mrf.LoopyBP(sequential=True, damping=0.1)).fit(X, y).converged_
+        assert not GraphCRF(method=mrf.LoopyBP(damping=0.3, tolerance=1e-6)).fit(X, y).converged_
+    assert GraphCRF(method="bp").fit(X, y).converged_
+
+
+@pytest.mark.parametrize("labelled", [1, 0.3])
+def test_bp_learns_from_large_clean_regions(labelled):
+    (X, y), test = noisy_images(4, 32, 0, square), noisy_images(4, 32, 1, square)
+    y = np.ma.array(y, mask=np.random.default_rng(0).random(np.shape(y)) > labelled)
+    crf = GraphCRF(method="bp").fit(X, y)
+    assert crf.objective_ > 0
+    assert crf.score(*test) > 0.98
+
+
+def test_the_convex_loss_bounds_the_likelihood():
+    X, y = noisy_images(2, 4, 0)
+    joined, layout, rng = Examples.of(X), Layout(2, 1, 2, False), np.random.default_rng(0)
+    exact, convex = (
+        GraphLoss(joined, joined.encode(y)[1], layout, 2**30, Workers(1), method)
+        for method in ("likelihood", mrf.TreeReweighted(tolerance=1e-12))
+    )
+    weights, step = rng.normal(size=(2, layout.size)) * [[1], [1e-5]]
+    value, gradient = convex(weights)
+    assert value > exact(weights)[0]
+    change = convex(weights + step)[0] - convex(weights - step)[0]
+    assert change / 2 == pytest.approx(gradient @ step, abs=1e-10)

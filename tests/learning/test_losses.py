@@ -28,6 +28,7 @@ def summed_out(logs, row):
 
 def enumerated_loss(model, data, weights, method):
     logs, graph, loss = log_joint(model), model.to_networkx(), 0.0
+    data = np.where(model.cardinalities == 1, 0, data)
     for row, weight in zip(data, weights, strict=True):
         if method == "likelihood":
             loss += weight * (logsumexp(logs) - summed_out(logs, row))
@@ -60,7 +61,7 @@ def test_loss_and_gradient(seed, method, missing, monkeypatch):
     model, rng = possible_model(seed), np.random.default_rng(seed)
     data = mrf.sample(model, 14, seed=seed).astype(float)
     data[1:][rng.random(data[1:].shape) < missing] = np.nan
-    weights = rng.choice([0.5, 1, 1, 1, 3], len(data))
+    weights = rng.choice([1e-200, 0.5, 1, 1, 1, 3], len(data))
     query = Query.of(model)
     parameters = Parameters.of_tables(query)
     tables, given = parameters.dense, parameters.given
@@ -73,6 +74,17 @@ def test_loss_and_gradient(seed, method, missing, monkeypatch):
     for step in 1e-5 * rng.normal(size=(3, len(given))):
         change = loss(tables.values(given + step))[0] - loss(tables.values(given - step))[0]
         assert change / 2 == pytest.approx((tables.matrix.T @ slopes) @ step, abs=1e-10)
+
+
+def test_rows_of_different_weights_run_together():
+    model, rng = mrf.FactorGraph([2] * 8), np.random.default_rng(0)
+    model.add_factors(mrf.grid_edges([8]), np.ones((2, 2)))
+    query, data = Query.of(model), rng.choice([0, 1, np.nan], (300, 8))
+    rows = Rows.of(query.variables, data, rng.random(300))
+    loss = table_loss(
+        query, rows, likelihood.observed_counts(query, rows), "likelihood", Workers(1)
+    )
+    assert len(loss.parts) == 2  # the whole model, and all that is missing
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
