@@ -260,10 +260,11 @@ class Chain(_Chains):
         if not len(path):
             return 0.0
         emissions, transitions, *_ = self._level.scores
-        score = self._forward[first, path[0]] + self._backward[end - 1, path[-1]]
-        score += emissions[np.arange(first + 1, end), path[1:]].sum()
         edges = (np.arange(first, end - 1),) if transitions.ndim == 3 else ()
-        score += transitions[*edges, path[:-1], path[1:]].sum()
+        with np.errstate(over="ignore"):  # of two stand-ins for -inf
+            score = self._forward[first, path[0]] + self._backward[end - 1, path[-1]]
+            score += emissions[np.arange(first + 1, end), path[1:]].sum()
+            score += transitions[*edges, path[:-1], path[1:]].sum()
         return min(0.0, float(score - self._log_z[0]))
 
     def __repr__(self) -> str:

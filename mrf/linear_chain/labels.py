@@ -79,23 +79,20 @@ class _LabelCoder:
 
     def add(self, sequences: Iterable[Any]) -> None:
         for given in sequences:
-            self.lengths.append(self._add_sequence(len(self.lengths), given))
+            index = len(self.lengths)
+            labels = given if type(given) is list else _as_list(index, given)
+            try:
+                self.codes.fromlist(list(map(self.known.__getitem__, labels)))
+            except (KeyError, TypeError):
+                self._add_one_by_one(index, labels)
+            self.lengths.append(len(labels))
 
-    def _add_sequence(self, index: int, given: Any) -> int:
-        if isinstance(given, dict | set) or not isinstance(given, Iterable):
-            raise ModelError(f"sequence {index}: expected a list of labels, not {given!r:.60}")
-        if getattr(given, "shape", ())[1:] not in ((), (1,)):  # its rows would pass as sets
-            raise ModelError(f"sequence {index}: expected a label for each token, {_NOT_ONE_HOT}")
-        labels = given.tolist() if hasattr(given, "tolist") else list(given)
-        try:
-            self.codes.fromlist(list(map(self.known.__getitem__, labels)))
-        except (KeyError, TypeError):
-            for token, label in enumerate(labels):
-                try:
-                    self.codes.append(self._code(label))
-                except TypeError as error:
-                    raise ModelError(f"sequence {index}, token {token}: {error}") from None
-        return len(labels)
+    def _add_one_by_one(self, index: int, labels: list[Any]) -> None:
+        for token, label in enumerate(labels):
+            try:
+                self.codes.append(self._code(label))
+            except TypeError as error:
+                raise ModelError(f"sequence {index}, token {token}: {error}") from None
 
     def _code(self, label: Any) -> int:
         if not isinstance(label, set | frozenset | list):
@@ -121,6 +118,14 @@ class _LabelCoder:
             self.known[label] = len(self.labels)
             self.labels.append(label.item() if isinstance(label, np.generic) else label)
         return self.known[label]
+
+
+def _as_list(index: int, given: Any) -> Any:
+    if isinstance(given, dict | set) or not isinstance(given, Iterable):
+        raise ModelError(f"sequence {index}: expected a list of labels, not {given!r:.60}")
+    if getattr(given, "shape", ())[1:] not in ((), (1,)):  # its rows would pass as sets
+        raise ModelError(f"sequence {index}: expected a label for each token, {_NOT_ONE_HOT}")
+    return given.tolist() if hasattr(given, "tolist") else list(given)
 
 
 def _checked_weights(given: ArrayLike | None, count: int) -> Floats:

@@ -181,8 +181,8 @@ class CRF(nn.Module):
         if self._rules is not None:
             barred = torch.from_numpy(self._rules < 0).to(self.transitions.device)
             parameters = [
-                parameter.masked_fill(barred[rows], -np.inf)
-                for parameter, rows in zip(parameters, (slice(-2), -2, -1), strict=True)
+                parameter.masked_fill(flags, -np.inf)
+                for parameter, flags in zip(parameters, (barred[:-2], *barred[-2:]), strict=True)
             ]
         rows = self._swapped(emissions)
         kept = np.ones(rows.shape[:2], bool)

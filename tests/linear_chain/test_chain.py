@@ -12,7 +12,7 @@ from mrf.engine.chain import chains
 from mrf.engine.chain.chain_scores import map_sequences
 from mrf.linear_chain import Chain, ChainBatch
 
-NO = -np.inf
+NO, LEAST = -np.inf, np.finfo(float).min
 
 
 def random_scores(rng, shape, spread, zeros):
@@ -228,16 +228,16 @@ def test_entropy_ignores_a_large_offset():
     assert_allclose(*entropies, rtol=1e-12)
 
 
-@pytest.mark.parametrize("stand_in", [-1e4, -1e9, -1e30, np.finfo(float).min, 1e30])
-@pytest.mark.parametrize("seed", range(16))
-def test_stand_ins_that_no_path_avoids(seed, stand_in):
+@pytest.mark.parametrize("stand_ins", [[-1e4], [-1e30], [LEAST], [1e30], [-1e9, -1e30, LEAST]])
+@pytest.mark.parametrize("seed", range(14, 34))
+def test_stand_ins_that_no_path_avoids(seed, stand_ins):
     """They fill a step, or are forced from either side, or stand in other places on each path."""
     rng = np.random.default_rng(seed)
     shapes = (4, 3), (3, 3, 3) if seed % 2 else (3, 3), 3, 3
     emissions, transitions, start, stop = arrays = [rng.normal(size=shape) for shape in shapes]
     for array in arrays:
-        array[rng.random(array.shape) < rng.choice([0, 0.6])] = stand_in
-    emissions[rng.random(4) < 0.3] = stand_in
+        array[rng.random(array.shape) < rng.choice([0, 0.6])] = rng.choice(stand_ins)
+    emissions[rng.random(4) < 0.3] = rng.choice(stand_ins)
     transitions[..., 0, 1:] = stop[0] = NO  # label 0 is a dead end
     paths = np.array(list(itertools.product([1, 2], repeat=4)))
     tables = np.broadcast_to(transitions, (3, 3, 3))
@@ -259,7 +259,7 @@ def test_stand_ins_that_no_path_avoids(seed, stand_in):
     found = [chain.log_probability(s.states) for s in [chain.viterbi(), *chain.top_k(3)]]
     assert_allclose(np.exp(found), ranked[[0, 0, 1, 2]][: len(found)], atol=1e-9)
     assert_allclose(np.eye(3)[chain.sample(3000, 0)].mean(axis=0), chain.marginals, atol=0.04)
-    if max(exact) > np.finfo(float).min:
+    if max(exact) > LEAST:
         top = float(max(exact))
         assert chain.log_z == pytest.approx(top + logsumexp(logs), rel=1e-12)
         assert chain.viterbi().log_score == chain.top_k(1)[0].log_score == pytest.approx(top)

@@ -148,7 +148,8 @@ class Scores(NamedTuple):
         return table
 
     def log_forward(self, n_jobs: int | None) -> Floats:
-        return self._messages(n_jobs) + self.emissions
+        with np.errstate(over="ignore"):  # of two stand-ins for -inf
+            return self._messages(n_jobs) + self.emissions
 
     def log_backward(self, n_jobs: int | None) -> Floats:
         tables = self.transitions[::-1] if self.transitions.ndim == 3 else self.transitions

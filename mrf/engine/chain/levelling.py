@@ -42,17 +42,21 @@ class Levelled(NamedTuple):
 
 
 def level(scores: Scores, n_jobs: int | None) -> Levelled:
-    """The scores themselves, unless a best path has a huge one. Whole rows are lowered first."""
+    """The scores themselves, unless a best path has a huge one."""
     if _avoids_huge(scores, n_jobs):
         return Levelled(scores)
-    owners = np.arange(scores.count).repeat(np.diff(scores.starts))
+    owners, lost = np.arange(scores.count).repeat(np.diff(scores.starts)), np.zeros(scores.count)
     with np.errstate(over="ignore"):
-        peaks = scores.emissions.max(axis=1)
-        peaks[(peaks == -np.inf) | (abs(scores.emissions) < _HUGE).any(axis=1)] = 0
-        lost = np.bincount(owners, peaks / _UNIT, scores.count).astype(np.float64)
-        scores = scores._replace(emissions=scores.emissions - peaks[:, None])
-        if not _avoids_huge(scores, n_jobs):
-            scores, best = _relative_to_best(scores, n_jobs)
+        # It is mostly enough to lower each token's emissions, which needs no table for each edge.
+        peaks = np.nan_to_num(_from(scores.emissions.max(axis=1), _HUGE), neginf=0)
+        lowered = scores._replace(emissions=scores.emissions - _UNIT * peaks[:, None])
+        if _avoids_huge(lowered, n_jobs):
+            return Levelled(lowered, lost + np.bincount(owners, peaks, scores.count))
+        sizes = np.concatenate([abs(given.ravel()) for given in scores[:4] if given is not None])
+        floor = np.inf
+        while (largest := sizes.max(where=sizes < floor, initial=0)) >= _HUGE:
+            floor = max(_HUGE, largest / _HUGE)  # by tiers, or -1e30 would round away -1e9
+            scores, best = _relative_to_best(scores, floor, n_jobs)
             lost[owners[scores.ends[1]]] += best
     return Levelled(scores, lost)
 
@@ -62,16 +66,14 @@ def _avoids_huge(scores: Scores, n_jobs: int | None) -> bool:
     return high < _HUGE and bool(low > -_HUGE or (scores.maximise(n_jobs)[1] > -_HUGE).all())
 
 
-def _relative_to_best(scores: Scores, n_jobs: int | None) -> tuple[Scores, Floats]:
-    """Replace the huge scores by what each edge loses of them, beside the best way to its label.
+def _relative_to_best(scores: Scores, floor: float, n_jobs: int | None) -> tuple[Scores, Floats]:
+    """Replace the scores from a size on by what each edge loses beside the best way to its label.
 
-    That is 0 along a best path. Also returns the best sum of each sequence that has tokens.
+    That is 0 along a best path. Also returns their best sum in each sequence that has tokens.
     """
     huge, mild = (
-        Scores._make(
-            [*(None if given is None else part(given) for given in scores[:4]), *scores[4:]]
-        )
-        for part in (_huge_part, _mild_part)
+        Scores._make([*(None if a is None else part(a, floor) for a in scores[:4]), *scores[4:]])
+        for part in (_from, _below)
     )
     delta, left, lasts = huge.viterbi_table(n_jobs), scores.edge_tokens, scores.ends[1]
     endings = delta[lasts] + (0 if huge.stop is None else huge.stop)
@@ -80,13 +82,15 @@ def _relative_to_best(scores: Scores, n_jobs: int | None) -> tuple[Scores, Float
     tables = delta[left, :, None] + huge.transitions
     tables += huge.emissions[left + 1, None]
     tables -= np.nan_to_num(delta[left + 1, None], neginf=0)
+    tables *= _UNIT
+    tables += mild.transitions
     mild.emissions[lasts] += _UNIT * (endings - best[:, None])
-    return mild._replace(transitions=_UNIT * tables + mild.transitions), best
+    return mild._replace(transitions=tables), best
 
 
-def _huge_part(scores: Any) -> Floats:
-    return np.where(abs(scores) < _HUGE, 0, scores / _UNIT)
+def _from(scores: Any, floor: float) -> Floats:
+    return np.where(abs(scores) < floor, 0, scores / _UNIT)
 
 
-def _mild_part(scores: Any) -> Floats:
-    return np.where(abs(scores) < _HUGE, scores, 0)
+def _below(scores: Any, floor: float) -> Floats:
+    return np.where(abs(scores) < floor, scores, 0)
