@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from mrf.errors import FormatError
 from mrf.files import StrPath
-from mrf.io.tables import read_text
+from mrf.io.tables import read_utf8
 from mrf.model.variables import brief
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def read_graph(source: StrPath, names: Sequence[str] | None = None) -> nx.Graph[
     import networkx as nx
 
     is_file = not isinstance(source, str) or os.path.exists(source)
-    text = read_text(source) if is_file else str(source)
+    text = read_utf8(source).decode() if is_file else str(source)
     place = source if is_file else f"the graph {text[:60]!r} (no file has that name)"
     parser = _Parser(names)
     graph: nx.Graph[str] = nx.Graph()

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from mrf.engine.factors import Ints
 from mrf.files import StrPath
 from mrf.io.edge_lists import read_graph
@@ -62,13 +60,8 @@ def read_observations(
             f"the graph lacks the columns {brief(unused)}. Add each to the graph (a lone name is "
             "an isolated node), name it as the column of weights, or remove it",
         )
-    columns = {
-        name: table.states(name, allow_missing=allow_missing, exact_labels=exact_labels)
-        for name in table.names
-        if name in variables
-    }
-    labels = {name: its_labels for name, (its_labels, _) in columns.items()}
-    states = np.stack([its_states for _, its_states in columns.values()]).T
+    names = [name for name in table.names if name in variables]
+    labels, states = table.states(names, allow_missing=allow_missing, exact_labels=exact_labels)
     return Observations(table, network, labels, states, weight_column)
 
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 import unicodedata
-from fractions import Fraction
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import cache
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,26 +17,33 @@ import numpy as np
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.errors import FormatError
 from mrf.files import StrPath, read_bytes
-from mrf.io.cells import split
+from mrf.io import scanner
+from mrf.io.cells import Splitter, distinct, translate
 from mrf.model.variables import brief
 
 MISSING = -1
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING_MARKS = frozenset({"", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ERRORS})
 SEPARATORS = "\t;|, "  # a tie goes to the one that is least likely to stand inside a cell
-_SNIFFED_ROWS, _SNIFFED_LETTERS = 200, 2**16
+_FEWEST_SNIFFED, _MOST_SNIFFED, _SNIFFED_CELLS = 10, 200, 2**12
 _TOTALS = ("total", "totals", "grand total", "sum")
 _UNNAMED = "has no name; name it or, if it numbers the rows, remove it"
+_CORRECT = "correct it, or ask for exact labels"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_DECIMAL = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{0,30})?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
-def read_text(path: StrPath) -> str:
-    """The whole of a UTF-8 file."""
+def read_utf8(path: StrPath) -> bytes:
+    """The whole of a file that has to be UTF-8."""
+    text = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        if not text.isascii():
+            text.decode()
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = text.count(b"\n", 0, error.start) + 1
         raise FormatError.at(path, line, "this is not UTF-8 text; save it as CSV UTF-8") from None
+    return text
 
 
 class Table:
@@ -47,84 +59,90 @@ class Table:
     """
 
     def __init__(self, path: StrPath) -> None:
-        self.path, text = path, read_text(path)
-        separator = max(SEPARATORS, key=lambda s: _regularity(text[:_SNIFFED_LETTERS], s))
-        self._words, codes, rows = split(text, separator)
-        if not len(rows):
+        self.path, text = path, read_utf8(path)
+        separator, titles = _sniff(text)
+        rows = Splitter(text, separator)
+        line, header = next(islice(rows, titles, None), (0, list[int]()))
+        if not header:
             raise self.error(None, "the file is empty")
-        rows = rows[_find_header(codes, rows) :]
-        if len(rows) == 1:
+        self._words, count = rows.words, _extent(header)
+        cells, self._lines = rows.columns(count)
+        if (misfit := next(rows, None)) is not None:
+            raise self._misfit_error(line, header, *misfit)
+        if not len(self):
             raise self.error(None, "the table has no rows below its header")
-        self._lines = rows[1:, 3].copy()
         self._columns: dict[str, Ints] = {}
-        for position, column in enumerate(self._rectangle(codes, rows), 1):
-            name = self._words[column[0]]
+        for position, column in enumerate(cells):
+            name = self._words[header[position]]
             if name and name not in self._columns:
-                self._columns[name] = column[1:]
-            elif column.any():
+                self._columns[name] = column
+            elif name or column.any():
                 fault = f"repeats the name {name!r}" if name else _UNNAMED
-                raise FormatError.at(path, rows[0, 3], f"column {position} of the header {fault}")
+                raise FormatError.at(path, line, f"column {position + 1} of the header {fault}")
         self.names = list(self._columns)
-        self._refuse_other_rows()
+        self._seen = np.zeros(len(self._words), bool)
+        self._refuse_other_rows([code for code in header if code])
 
     def __len__(self) -> int:
         return len(self._lines)
 
-    def find(self, name: str) -> str | None:
-        """The column of that name, in any letter case if none matches exactly."""
-        alike = [column for column in self.names if column.casefold() == name.strip().casefold()]
-        return name if name in alike else alike[0] if len(alike) == 1 else None
-
     def column(self, name: str) -> str:
-        """As `find`, for a column that has to exist."""
-        found = self.find(name)
-        if found is None:
+        """The column of that name, in any letter case if none matches exactly."""
+        if name in self._columns:
+            return name
+        alike = [column for column in self.names if column.casefold() == name.strip().casefold()]
+        if len(alike) != 1:
             raise self.error(None, f"no column is named {name!r}; they are {brief(self.names)}")
-        return found
+        return alike[0]
 
     def states(
-        self, name: str, *, allow_missing: bool = False, exact_labels: bool = False
-    ) -> tuple[list[Any], Ints]:
-        """A column's sorted labels, and each row's index among them, or MISSING.
+        self, names: Sequence[str], *, allow_missing: bool = False, exact_labels: bool = False
+    ) -> tuple[dict[str, list[Any]], Ints]:
+        """Some columns' sorted labels, and the (rows, columns) indices among them, or MISSING.
 
         The labels are integers if all are written as such. Unless `exact_labels`, marks such as NA
         are missing values, and likely slips (Yes beside yes, 1.0 beside 1) are an error.
         """
-        codes, marks = self._columns[name], {""} if exact_labels else MISSING_MARKS
-        used = [c for c in _distinct(codes) if self._words[c].casefold() not in marks]
-        used.sort(key=lambda code: _meaning(self._words[code]))
-        words = [self._words[code] for code in used]
-        for code, word in zip(used, words, strict=True):
-            if "\n" in word or "\r" in word:
-                raise self._cell_error(name, code, "spans lines; is a quotation mark left open?")
-        if not exact_labels:
-            self._refuse_slips(name, used)
-        indices = np.full(len(self._words), MISSING, np.int32)
-        indices[used] = np.arange(len(used))
-        states = indices.take(codes)
-        if not allow_missing and states.min() == MISSING:
-            code = codes[states.argmin()]
-            advice = "; if it is a state, ask for exact labels" if code else ""
-            raise self._cell_error(name, code, f"is a missing value{advice}")
-        are_integers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in words)
-        return [int(word) for word in words] if are_integers else words, states
+        labels, states = {}, np.empty((len(names), len(self)), np.int32)
+        indices, meaning = np.full(len(self._words), MISSING, np.int32), cache(_meaning)
+        marks = {""} if exact_labels else MISSING_MARKS
+        for name, its_states in zip(names, states, strict=True):
+            codes = {self._words[code]: code for code in distinct(self._columns[name], self._seen)}
+            words = sorted((word for word in codes if word.casefold() not in marks), key=meaning)
+            for index, word in enumerate(words):
+                if "\n" in word or "\r" in word:
+                    raise self._cell_error(
+                        name, word, "spans lines; is a quotation mark left open?"
+                    )
+                indices[codes.pop(word)] = index
+            if not exact_labels:
+                self._refuse_slips(name, words, list(map(meaning, words)))
+            for word in () if allow_missing else codes:
+                advice = "; if it is a state, ask for exact labels" if word else ""
+                raise self._cell_error(name, word, f"is a missing value{advice}")
+            translate(self._columns[name], indices, its_states)
+            labels[name] = list(map(int, words)) if all(map(_INTEGER.fullmatch, words)) else words
+        return labels, states.T
 
     def numbers(self, name: str, *, whole: bool = False) -> Floats:
         """A column of non-negative numbers, such as 0.125, 0,125, 12.5% or 1/8."""
-        codes = self._columns[name]
-        used = _distinct(codes)
+        used = distinct(self._columns[name], self._seen)
+        values = scanner.values_of(self._words, used)
+        doubtful = np.flatnonzero(np.isnan(values) | whole)
+        words = [self._words[used[index]] for index in doubtful.tolist()]
         for mark in ",." if whole else ",":
-            marked = [code for code in used if mark in self._words[code]]
-            if marked and all(_THOUSANDS.fullmatch(self._words[code]) for code in marked):
+            marked = [word for word in words if mark in word]
+            if marked and all(map(_THOUSANDS.fullmatch, marked)):
                 cause = f"is ambiguous: {mark!r} may mark thousands or decimals; write it plainly"
                 raise self._cell_error(name, marked[0], cause)
-        values = np.zeros(len(self._words))
-        values[used] = [_number(self._words[code]) for code in used]
-        wrong = ~np.isfinite(values) | (values < 0) | (whole & (values != np.round(values)))
+        values[doubtful] = list(map(_number, words))
+        wrong = ~np.isfinite(values) | (values < 0) | (whole & (values != np.floor(values)))
         if wrong.any():
             cause = f"is not {'a whole' if whole else 'a'} number of 0 or more"
-            raise self._cell_error(name, codes[wrong[codes].argmax()], cause)
-        return np.asarray(values[codes])
+            raise self._cell_error(name, self._words[used[wrong.argmax()]], cause)
+        by_code = np.empty(len(self._words))
+        by_code[used] = values
+        return by_code.take(self._columns[name])
 
     def line(self, row: int) -> int:
         """The line of the file on which a row starts."""
@@ -134,81 +152,89 @@ class Table:
         """The error for a row, or for the table as a whole."""
         return FormatError.at(self.path, None if row is None else self.line(row), cause)
 
-    def _cell_error(self, name: str, code: int, cause: str) -> FormatError:
-        cell = repr(self._words[code][:40]) if code else "the empty cell"
-        row = int((self._columns[name] == code).argmax())
-        return self.error(row, f"{cell} in column {name!r} {cause}")
+    def _rows_with(self, name: str, word: str) -> Longs:
+        return np.flatnonzero(self._columns[name] == self._words.ids([word])[0])
 
-    def _refuse_slips(self, name: str, labels: list[int]) -> None:
+    def _cell_error(self, name: str, word: str, cause: str) -> FormatError:
+        cell = repr(word[:40]) if word else "the empty cell"
+        return self.error(self._rows_with(name, word)[0], f"{cell} in column {name!r} {cause}")
+
+    def _misfit_error(
+        self, header_line: int, header: list[int], line: int, row: list[int]
+    ) -> FormatError:
+        """Rows may differ in length only by empty cells."""
+        if _extent(header) < _extent(row) <= len(header):
+            cause = f"column {_extent(row)} of the header {_UNNAMED}"
+            return FormatError.at(self.path, header_line, cause)
+        cells = [self._words[code] for code in row]
+        cause = f"the header has {len(header)} cells, and this row has {len(row)}: {brief(cells)}"
+        return FormatError.at(self.path, line, cause)
+
+    def _refuse_slips(self, name: str, labels: list[str], meanings: list[tuple[bool, Any]]) -> None:
         """Two spellings of one label, or one cell of text among numbers that repeat."""
-        meanings = [_meaning(self._words[code]) for code in labels]
-        advice = "correct it, or ask for exact labels"
-        for index in range(1, len(labels)):
-            if meanings[index] == meanings[index - 1]:
-                other = self._words[labels[index - 1]]
-                raise self._cell_error(name, labels[index], f"is also spelled {other!r}; {advice}")
-        has_one_text = len(labels) > 2 and sum(is_text for is_text, _ in meanings) == 1
-        if (
-            has_one_text
-            and len(self) > len(labels)
-            and (self._columns[name] == labels[-1]).sum() == 1
-        ):
-            raise self._cell_error(name, labels[-1], f"is its only text among numbers; {advice}")
+        for index, (before, meaning) in enumerate(pairwise(meanings)):
+            if before == meaning:
+                cause = f"is also spelled {labels[index]!r}; {_CORRECT}"
+                raise self._cell_error(name, labels[index + 1], cause)
+        has_one_text = 2 < len(labels) < len(self) and meanings[-1][0] and not meanings[-2][0]
+        if has_one_text and len(self._rows_with(name, labels[-1])) == 1:
+            raise self._cell_error(name, labels[-1], f"is its only text among numbers; {_CORRECT}")
 
-    def _rectangle(self, codes: Ints, rows: Longs) -> Ints:
-        """(columns, rows) codes. Rows may differ in length only by empty cells."""
-        starts, widths, extents, lines = rows.T
-        width = widths[0]
-        if (widths == width).all():
-            return np.ascontiguousarray(codes[starts[0] :].reshape(-1, width).T)
-        if (misfits := (extents > width) | (widths < extents[0])).any():
-            row = misfits.argmax()
-            cells = [self._words[code] for code in codes[starts[row] :][: widths[row]]]
-            cause = f"the header has {width} cells, and this row has {len(cells)}: {brief(cells)}"
-            raise FormatError.at(self.path, lines[row], cause)
-        columns = range(extents.max())
-        return np.array([codes.take(starts + c, mode="clip") * (c < widths) for c in columns])
-
-    def _refuse_other_rows(self) -> None:
+    def _refuse_other_rows(self, header: list[int]) -> None:
         """A row of totals or a second header would pass for one more observation."""
         for cells in self._columns.values():
             if self._words[cells[-1]].casefold() in _TOTALS and cells[-1] not in cells[:-1]:
                 raise self.error(len(self) - 1, "this is a row of totals; remove it")
-        echoes = (cells == self._words.index(name) for name, cells in self._columns.items())
+        echoes = map(np.equal, self._columns.values(), header)
         first = next(echoes)
         if first.any() and all(np.array_equal(echo, first) for echo in echoes):
             raise self.error(int(first.argmax()), "the header is repeated")
 
 
-def _regularity(text: str, separator: str) -> tuple[bool, bool, int]:
-    """Greatest for the separator that cuts most rows into the same number of cells."""
-    width, rows = _mode(split(text, separator)[2][:_SNIFFED_ROWS, 1])
-    return width > 1, separator != " ", rows
+def _sniff(text: bytes) -> tuple[str, int]:
+    """The separator, and the number of rows above the header.
+
+    The separator cuts most rows into the same number of cells. The header is the first row that is
+    as full as most rows are, but for one forgotten name.
+    """
+
+    def regularity(separator: str) -> tuple[bool, bool, float]:
+        width, count = _mode(map(len, samples[separator]))
+        return width > 1, separator != " ", count / max(1, len(samples[separator]))
+
+    samples = {separator: _first_rows(text, separator) for separator in SEPARATORS}
+    separator = max(samples, key=regularity)
+    sizes = [(len(row), len(row) - row.count(0)) for row in samples[separator]]
+    usual, _ = _mode(filled for _, filled in sizes)
+    fits = [width >= usual and filled >= max(usual - 1, min(usual, 2)) for width, filled in sizes]
+    return separator, fits.index(True) if fits else 0
 
 
-def _find_header(codes: Ints, rows: Longs) -> int:
-    """The first row that is as full as most rows are, but for one forgotten name."""
-    starts, widths = rows[:_SNIFFED_ROWS, :2].T
-    filled = np.add.reduceat(codes[: starts[-1] + widths[-1]] > 0, starts)
-    usual, _ = _mode(filled)
-    return int(((widths >= usual) & (filled >= max(usual - 1, min(usual, 2)))).argmax())
+def _first_rows(text: bytes, separator: str) -> list[list[int]]:
+    rows, cells = list[list[int]](), 0
+    for _, row in islice(Splitter(text, separator), _MOST_SNIFFED):
+        rows.append(row)
+        cells += len(row)
+        if len(rows) >= _FEWEST_SNIFFED and cells > _SNIFFED_CELLS:
+            break
+    return rows
 
 
-def _mode(values: Longs) -> tuple[int, int]:
+def _mode(values: Iterable[int]) -> tuple[int, int]:
     """The commonest value, or the largest of several, and how often it occurs."""
-    counts = np.bincount(values, minlength=1)
-    return int(np.flatnonzero(counts == counts.max())[-1]), int(counts.max())
+    return max(Counter(values).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _distinct(codes: Ints) -> list[int]:
-    return np.flatnonzero(np.bincount(codes)).tolist()
+def _extent(row: list[int]) -> int:
+    """A row's width without the empty cells at its end."""
+    return int(np.flatnonzero(row)[-1]) + 1
 
 
 def _meaning(word: str) -> tuple[bool, Any]:
     """Whether a label is text, and what all its spellings share. Numbers sort first, by value."""
     word = unicodedata.normalize("NFKC", word)
-    if re.fullmatch(r"[-+]?[0-9]{1,30}([.,][0-9]{0,30})?", word):
-        return False, Fraction(word.replace(",", "."))
+    if _DECIMAL.fullmatch(word):
+        return False, Decimal(word.replace(",", "."))
     return True, " ".join(word.casefold().split()).removesuffix(".")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mrf import FormatError
-from mrf.io.cells import split
+from mrf.io.cells import Splitter
 from mrf.io.observations import read_observations
 from mrf.io.tables import MISSING, Table
 
@@ -75,6 +75,7 @@ def test_every_dialect_gives_the_same_table(saved, text):
         (CLEAN + CLEAN, "line 6: the header is repeated"),
         (CLEAN.replace("wet", "rain"), "column 2 of the header repeats the name 'rain'"),
         (CLEAN.replace("wet", ""), "column 2 of the header has no name"),
+        (CLEAN.replace("probability", ""), "line 1: column 3 of the header has no name"),
         (CLEAN.replace("probability", "p"), r"the graph lacks the columns \['p'\]"),
         ('rain,wet\nno,0\nno,"1\nyes,0\nyes,1\n', "quotation mark left open"),
     ],
@@ -96,10 +97,10 @@ def test_a_count_that_may_have_a_thousands_mark_is_refused(saved, count):
 
 def test_missing_values_and_exact_labels(saved):
     table = Table(saved("gene,n\nAa,10\naa,9\nNA,?\n,2\n"))
-    labels, states = table.states("n", allow_missing=True)
-    assert (labels, states.tolist()) == ([2, 9, 10], [2, 1, MISSING, 0])
-    labels, states = table.states("gene", allow_missing=True, exact_labels=True)
-    assert (labels, states.tolist()) == (["Aa", "aa", "NA"], [0, 1, 2, MISSING])
+    labels, states = table.states(["n"], allow_missing=True)
+    assert (labels["n"], states[:, 0].tolist()) == ([2, 9, 10], [2, 1, MISSING, 0])
+    labels, states = table.states(["gene"], allow_missing=True, exact_labels=True)
+    assert (labels["gene"], states[:, 0].tolist()) == (["Aa", "aa", "NA"], [0, 1, 2, MISSING])
 
 
 def test_a_column_named_count_may_be_a_variable(saved):
@@ -110,8 +111,7 @@ def test_a_column_named_count_may_be_a_variable(saved):
 
 def test_quoted_cells_keep_separators_and_quotes(saved):
     table = Table(saved('"a, b",c\n"say ""hi""",é\n"x,y",5" nail\n'))
-    assert table.states("a, b")[0] == ['say "hi"', "x,y"]
-    assert table.states("c")[0] == ['5" nail', "é"]
+    assert table.states(table.names)[0] == {"a, b": ['say "hi"', "x,y"], "c": ['5" nail', "é"]}
 
 
 def test_many_compressed_rows(tmp_path):
@@ -125,13 +125,18 @@ def test_many_compressed_rows(tmp_path):
 
 def test_cells_are_split_as_the_csv_module_writes_them():
     rng = np.random.default_rng(0)
-    for _ in range(200):
-        cells = (rng.choice(list('ab,"\n\ré '), rng.integers(6)) for _ in range(12))
-        rows = np.reshape(["".join(cell) for cell in cells], (4, 3)).tolist()
+    for _ in range(50):
+        cells = (
+            rng.choice(list('ab,-"\n\ré '), rng.integers(2 ** rng.integers(6))) for _ in range(60)
+        )
+        rows = np.reshape(["".join(cell) for cell in cells], (20, 3)).tolist()
         csv.writer(text := io.StringIO()).writerows(rows)
-        words, codes, _ = split(text.getvalue(), ",")
-        expected = [cell.strip() for row in rows if "".join(row).strip() for cell in row]
-        assert [words[code] for code in codes] == expected
+        expected = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+        saved = text.getvalue().removesuffix(rng.choice(["", "\n", "\r\n"])).encode()
+        by_rows, by_columns = Splitter(saved, ","), Splitter(saved, ",")
+        assert [[by_rows.words[code] for code in row] for _, row in by_rows] == expected
+        codes, _ = by_columns.columns(3)
+        assert [[by_columns.words[code] for code in row] for row in codes.T] == expected
 
 
 def test_without_a_graph_each_column_but_the_weights_is_a_node(tmp_path):
