@@ -58,15 +58,11 @@ def _by_lines(tokens: Tokens) -> bool:
 
 def _read_sample(tokens: Tokens) -> dict[int, int]:
     count = tokens.count("the number of observed variables")
-    variables, states = tokens.columns(count, 2, "numbers for variables and their states")
-    pairs = zip(
-        tokens.whole(variables, "a variable").tolist(),
-        tokens.whole(states, "a state").tolist(),
-        strict=True,
-    )
+    pairs = tokens.take(2 * count, "numbers for variables and their states")
+    variables, states = tokens.whole(pairs, "a variable or a state").reshape(-1, 2).T.tolist()
     evidence: dict[int, int] = {}
-    for row, (variable, state) in enumerate(pairs):
+    for row, (variable, state) in enumerate(zip(variables, states, strict=True)):
         if evidence.setdefault(variable, state) != state:
             cause = f"variable {variable} is observed as both {evidence[variable]} and {state}"
-            raise tokens.error(variables.position(row), cause)
+            raise tokens.error(pairs.position(2 * row), cause)
     return evidence

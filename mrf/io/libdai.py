@@ -1,77 +1,92 @@
-"""Models in libDAI's .fg format, where the first variable changes fastest and zeros go unlisted."""
+"""Models in libDAI's .fg format, where the first variable changes fastest and zeros go unlisted.
+
+A factor is two counted lists, each with two numbers to a count: the labels and then the numbers of
+states of its variables, and the index and the weight of each entry.
+"""
 
 from __future__ import annotations
 
-import math
+from itertools import chain
 
 import numpy as np
 
-from mrf.engine.factors import Floats
+from mrf.engine.factors import Factors, Ints, Longs
 from mrf.files import StrPath, writing
-from mrf.io.tokens import Tokens, as_weights
+from mrf.io import printer
+from mrf.io.axes import fortran_order
+from mrf.io.tokens import Lists, Tokens, as_weights
 from mrf.model.factor_graph import FactorGraph
-from mrf.model.variables import MOST_STATES
-
-_MOST_AXES = 32
+from mrf.model.variables import MOST_STATES, Variables
 
 
 def read_libdai(path: StrPath) -> FactorGraph:
     """The variables are named by their labels, in increasing order."""
     tokens = Tokens(path)
-    counts: dict[int, int] = {}
-    factors: list[tuple[tuple[int, ...], Floats]] = []
-    entries = 0
-    for factor in range(tokens.count("the number of factors")):
-        scope, shape = _read_scope(tokens, factor, counts)
-        entries += math.prod(shape)
-        tokens.check_unlisted(entries)
-        logs = np.full(math.prod(shape), -np.inf)
-        listed = tokens.count("the number of listed entries", logs.size)
-        places, weights = tokens.columns(listed, 2, f"numbers for factor {factor}")
-        logs[tokens.whole(places, "an entry's index", 0, logs.size - 1)] = tokens.logs(weights)
-        factors.append((scope, logs.reshape(shape, order="F")))
+    count = tokens.count("the number of factors")
+    places, lengths = tokens.lists(2 * count, width=2)
+    scopes, entries = Lists(places[::2], lengths[::2]), Lists(places[1::2], lengths[1::2])
+    labels, counts, members = _read_scopes(tokens, scopes)
+    sizes = tokens.sparse_sizes(scopes, counts[members], entries)
+    if len(places) < 2 * count:
+        factor, is_in_entries = divmod(len(places), 2)
+        if is_in_entries:
+            raise tokens.list_error(f"entries of factor {factor}", 2, sizes[factor])
+        raise tokens.list_error(f"variables of factor {factor}", 2)
+    factors = Factors.ragged(counts, scopes.lengths, members, sizes, np.full(sizes.sum(), -np.inf))
+    owners, listed = entries.items(2)
+    indices = tokens.below(tokens.at(listed), "an entry's index", sizes[owners])
+    targets = fortran_order(factors)[factors.table_starts[owners] + indices]
+    factors.values[targets] = tokens.logs(tokens.at(listed + 1))
     tokens.finish()
-    model = FactorGraph(dict(sorted(counts.items())))
-    for scope, logs in factors:
-        model.add_factor(scope, log=logs)
-    return model
+    are_positions = labels.max(initial=-1) == len(labels) - 1
+    states = counts if are_positions else dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    return FactorGraph.from_snapshot(Variables(states), factors)
 
 
-def _read_scope(
-    tokens: Tokens, factor: int, counts: dict[int, int]
-) -> tuple[tuple[int, ...], list[int]]:
-    arity = tokens.count(f"the number of variables of factor {factor}", _MOST_AXES)
-    scope = tuple(tokens.count("a variable's label") for _ in range(arity))
-    if len(set(scope)) < arity:
-        raise tokens.error(tokens.position - 1, f"factor {factor} has a variable twice")
-    shape = tokens.whole(tokens.take(arity, "numbers of states"), "a number of states", 1).tolist()
-    for label, count in zip(scope, shape, strict=True):
-        if counts.setdefault(label, count) != count:
-            cause = f"variable {label} has {count} states here, and {counts[label]} earlier"
-            raise tokens.error(tokens.position - 1, cause)
-    return scope, shape
+def _read_scopes(tokens: Tokens, scopes: Lists) -> tuple[Ints, Ints, Longs]:
+    """The variables' labels and numbers of states, and the scopes end to end."""
+    owners, places = scopes.items()
+    sizes = tokens.at(places + scopes.lengths[owners])
+    named = tokens.whole(tokens.at(places), "a variable's label")
+    shapes = tokens.whole(sizes, "a number of states", 1)
+    labels, firsts, members = np.unique(named, return_index=True, return_inverse=True)
+    counts = shapes[firsts]
+    tokens.check_scopes(scopes, members.astype(np.int32), len(labels))
+    for at in np.flatnonzero(shapes != counts[members])[:1]:
+        found = f"{shapes[at]} states here, and {counts[members[at]]} earlier"
+        raise tokens.error(sizes.position(at), f"variable {named[at]} has {found}")
+    return labels, counts, members
 
 
 def write_libdai(model: FactorGraph, path: StrPath) -> None:
-    """Names that are increasing natural numbers become the labels; otherwise positions do."""
-    labels = list(model.variables)
-    if not all(type(n) is int and 0 <= n <= MOST_STATES for n in labels) or labels != sorted(
-        labels
-    ):
-        labels = list(range(len(labels)))
-    factors = as_weights(model.snapshot()[1].dense())
-    unused = np.setdiff1d(np.arange(len(labels)), factors.scope_variables).tolist()
-
-    def block(scope: list[int], weights: Floats) -> bytes:
-        listed = [f"{i} {w!r}" for i, w in enumerate(weights.ravel(order="F").tolist()) if w]
-        names, shape = " ".join(str(labels[v]) for v in scope), " ".join(map(str, weights.shape))
-        return "\n".join(
-            ["", str(len(scope)), names, shape, str(len(listed)), *listed, ""]
-        ).encode()
-
+    factors = _covering(as_weights(model.snapshot()[1].dense()))
+    members, table_starts = factors.scope_variables, factors.table_starts
+    labels = printer.lists(_labels(model)[members], factors.scope_starts, "\n{}\n")
+    shapes = printer.lists(factors.cardinalities[members], factors.scope_starts)
+    weights = factors.values[fortran_order(factors)]
+    listed = np.flatnonzero(weights)
+    starts = listed.searchsorted(table_starts)
+    indices = listed - np.repeat(table_starts[:-1], np.diff(starts))
+    tables = printer.lists(np.column_stack([indices, weights[listed]]), starts, "{}\n")
+    entries = map(tables.__getitem__, factors.table_ids.tolist())
     with writing(path) as file:
-        file.write(b"%d\n" % (factors.factor_count + len(unused)))
-        for factor in range(factors.factor_count):
-            file.write(block(factors.scope(factor).tolist(), factors.log_table(factor)))
-        for variable in unused:  # the format has no list of variables
-            file.write(block([variable], np.ones(factors.cardinalities[variable])))
+        file.write(b"%d\n" % factors.factor_count)
+        file.writelines(chain.from_iterable(zip(labels, shapes, entries, strict=True)))
+
+
+def _labels(model: FactorGraph) -> Longs:
+    """The names, if they are increasing natural numbers, and otherwise the positions."""
+    names = model.variables
+    are_labels = set(map(type, names)) == {int} and list(names) == sorted(names)
+    if are_labels and names[0] >= 0 and names[-1] <= MOST_STATES:
+        return np.array(names)
+    return np.arange(len(names))
+
+
+def _covering(weights: Factors) -> Factors:
+    """The format has no list of variables, so one that is in no factor gets a table of ones."""
+    counts = weights.cardinalities
+    unused = np.flatnonzero(np.bincount(weights.scope_variables, minlength=len(counts)) == 0)
+    sizes = counts[unused]
+    ones = Factors.ragged(counts, np.ones_like(unused), unused, sizes, np.ones(sizes.sum()))
+    return Factors.join(counts, [weights, ones])

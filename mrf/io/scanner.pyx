@@ -5,6 +5,7 @@ from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
 
 from mrf.engine.buffers cimport doubles, longs
+from mrf.engine.string_table cimport StringTable, TextBuffer
 
 import numpy as np
 
@@ -34,6 +35,20 @@ def scan(bytes text):
     return values[:count]
 
 
+def values_of(StringTable words not None, list ids):
+    """The value of each of some words, NaN if it is not a plain number that a float can hold."""
+    values = np.empty(len(ids))
+    cdef double* value = doubles(values)
+    cdef TextBuffer word = TextBuffer()
+    cdef int64_t i, id
+    for i, id in enumerate(ids):
+        word.size = 0
+        word.append(words.buffer.text + words.starts[id], words.starts[id + 1] - words.starts[id])
+        word.append_byte(0)
+        value[i] = parse(word.text, word.text + word.size - 1)
+    return values
+
+
 def locate(bytes text, int64_t index):
     """Where the token of that number starts and stops."""
     cdef const char* start = text
@@ -45,25 +60,23 @@ def locate(bytes text, int64_t index):
     return token - start, token_end(token, end) - start
 
 
-def counted_lists(numbers, int64_t position, int64_t count):
-    """Read `count` lists, each after its length, stopping early at one that does not fit.
+def find_lists(numbers, int64_t position, widths, int64_t lead):
+    """Pass over a list for each width, stopping early at one that does not fit.
 
-    Returns the lengths, the items end to end, and the position reached.
+    A list is `lead` numbers, its length, and that many items of `widths[k]` numbers each. Returns
+    the position of each length, and the position reached.
     """
+    places = np.empty(len(widths), np.int64)
     cdef const double* number = doubles(numbers)
-    cdef int64_t size = len(numbers), done = 0, filled = 0, i
-    lengths, items = np.empty(min(count, size - position), np.int64), np.empty(size - position)
-    cdef int64_t* length = longs(lengths)
-    cdef double* item = doubles(items)
-    while done < count and position < size and 0 <= number[position] < size - position:
-        length[done] = <int64_t>number[position]
-        if length[done] != number[position]:
+    cdef const int64_t* width = longs(widths)
+    cdef int64_t* place = longs(places)
+    cdef int64_t size = len(numbers), count = len(widths), done = 0, at = position + lead
+    while done < count and at < size and 0 <= number[at] * width[done] < size - at:
+        if number[at] != <int64_t>number[at]:
             break
-        for i in range(length[done]):
-            item[filled + i] = number[position + 1 + i]
-        filled, position = filled + length[done], position + length[done] + 1
-        done += 1
-    return lengths[:done], items[:filled], position
+        place[done], position = at, at + 1 + <int64_t>number[at] * width[done]
+        done, at = done + 1, position + lead
+    return places[:done], position
 
 
 def first_not_whole(values, double lowest, double highest):

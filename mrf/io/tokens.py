@@ -27,6 +27,20 @@ class Run(NamedTuple):
     position: Callable[[int], int]
 
 
+class Lists(NamedTuple):
+    """Lists that each follow their length in a file."""
+
+    places: Longs  # the position of each length
+    lengths: Longs
+
+    def items(self, width: int | Longs = 1) -> tuple[Longs, Longs]:
+        """Each item's list and position, if an item has `width` numbers."""
+        owners = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        ranks = np.arange(len(owners)) - starts_of(self.lengths)[owners]
+        widths = np.broadcast_to(width, self.lengths.shape)
+        return owners, self.places[owners] + 1 + ranks * widths[owners]
+
+
 class Tokens:
     """Reads a file's tokens in order. Each method takes the words for what it expects."""
 
@@ -54,8 +68,7 @@ class Tokens:
     def take(self, count: int, what: str) -> Run:
         start = self.position
         if count > self.remaining:
-            cause = f"the file ends too soon: expected {count} {what}, and {self.remaining} follow"
-            raise self.error(len(self.numbers), cause)
+            raise self._too_short(f"{count} {what}")
         self.position += count
         return Run(self.numbers[start : self.position], lambda index: start + index)
 
@@ -66,29 +79,28 @@ class Tokens:
         self.position += 1
         return int(value)
 
-    def columns(self, rows: int, width: int, what: str) -> list[Run]:
-        start, block = self.position, self.take(rows * width, what).values.reshape(rows, width)
+    def at(self, positions: Longs) -> Run:
+        return Run(self.numbers[positions], positions.item)
 
-        def column(index: int) -> Run:
-            return Run(block[:, index].copy(), lambda row: start + row * width + index)
+    def lists(self, count: int, width: int | Longs = 1, lead: int = 0) -> Lists:
+        """Up to `count` lists, whose items have `width` numbers, each after `lead` other numbers."""
+        widths = np.full(min(count, self.remaining), width) if isinstance(width, int) else width
+        places, self.position = scanner.find_lists(self.numbers, self.position, widths, lead)
+        return Lists(places, self.numbers[places].astype(np.int64))
 
-        return [column(index) for index in range(width)]
+    def list_error(self, what: str, width: int = 1, longest: int = MOST_STATES) -> FormatError:
+        """Why `lists` stopped early."""
+        length = self.count(f"the number of {what}", longest)
+        return self._too_short(f"{length * width} numbers for the {what}")
 
-    def lists(self, count: int) -> tuple[Longs, Run]:
-        """The lengths and items of up to `count` lists, each of which starts with its length."""
-        start = self.position
-        lengths, items, self.position = scanner.counted_lists(self.numbers, start, count)
+    def items(self, lists: Lists) -> Run:
+        """All the numbers in the lists that were read last."""
+        start = lists.places[0] if len(lists.places) else self.position
 
         def position(index: int) -> int:
-            return start + index + int(starts_of(lengths).searchsorted(index, side="right"))
+            return int(start + index + starts_of(lists.lengths).searchsorted(index, "right"))
 
-        return lengths, Run(items, position)
-
-    def check_lists(self, found: int, count: int, what: str) -> None:
-        """Say what stopped `lists`, if it found too few."""
-        if found < count:
-            name = f"{what} of factor {found}"
-            self.take(self.count(f"the number of {name}"), name)
+        return Run(np.delete(self.numbers[start : self.position], lists.places - start), position)
 
     def whole(self, run: Run, what: str, lowest: int = 0, highest: int = MOST_STATES) -> Ints:
         wrong = scanner.first_not_whole(run.values, lowest, highest)
@@ -96,26 +108,50 @@ class Tokens:
             raise self.unexpected(run.position(wrong), f"{what}, from {lowest} to {highest}")
         return run.values.astype(np.int32)
 
+    def below(self, run: Run, what: str, limits: Ints | Longs) -> Ints:
+        """Whole numbers that each have a limit of their own."""
+        values = run.values
+        are_right = (values == np.floor(values)) & (values >= 0) & (values < limits)
+        for at in np.flatnonzero(~are_right)[:1]:
+            raise self.unexpected(run.position(at), f"{what}, from 0 to {limits[at] - 1}")
+        return values.astype(np.int32)
+
     def logs(self, run: Run, are_logs: bool = False) -> Floats:
-        """Checked table entries, as logs."""
+        """Checked table entries, turned into logs in place."""
         limits = (-np.inf, LARGEST_LOG) if are_logs else (0, sys.float_info.max)
         wrong = tables.first_outside(run.values, *limits)
         if wrong >= 0:
             weight = "a weight: 0 or a positive number that a float holds (for logs, use .lg)"
             raise self.unexpected(run.position(wrong), "a log weight" if are_logs else weight)
-        logs = run.values.copy()
         if not are_logs:
-            tables.take_logs(logs)
-        return logs
+            tables.take_logs(run.values)
+        return run.values
 
     def finish(self) -> None:
         if self.remaining:
             raise self.unexpected(self.position, "the end of the file")
 
-    def check_unlisted(self, entries: int) -> None:
-        if entries > MOST_UNLISTED_ENTRIES:
+    def check_scopes(self, scopes: Lists, members: Ints, variable_count: int) -> None:
+        factor = tables.first_repeat(variable_count, starts_of(scopes.lengths), members)
+        if factor >= 0:
+            raise self.error(scopes.places[factor], f"factor {factor} has a variable twice")
+
+    def sparse_sizes(self, scopes: Lists, shapes: Ints, entries: Lists) -> Longs:
+        """The sizes of tables of which only some `entries` are listed. `shapes` lie end to end."""
+        sizes = np.ones(len(scopes.lengths))
+        with np.errstate(over="ignore"):
+            np.multiply.at(sizes, scopes.items()[0], shapes.astype(float))
+            totals = np.cumsum(sizes)
+        for place in scopes.places[totals > MOST_UNLISTED_ENTRIES][:1]:
             cause = f"the tables would have more than {MOST_UNLISTED_ENTRIES:,} entries"
-            raise self.error(self.position - 1, cause)
+            raise self.error(place, cause)
+        limits = sizes[: len(entries.places)].astype(np.int64) + 1
+        self.below(self.at(entries.places), "the number of listed entries", limits)
+        return sizes.astype(np.int64)
+
+    def _too_short(self, expected: str) -> FormatError:
+        cause = f"the file ends too soon: expected {expected}, and {self.remaining} follow"
+        return self.error(len(self.numbers), cause)
 
 
 def as_weights(factors: Factors) -> Factors:

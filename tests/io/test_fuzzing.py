@@ -87,6 +87,8 @@ def use_model(path, rng):
     if np.log(model.cardinalities).sum() < 10:
         expected = mrf.log_partition(model, method="enumerate")
         assert mrf.log_partition(model) == pytest.approx(expected)
+        mrf.io.write_model(model, other := rng.choice(["out.uai", "out.lg", "out.fg"]))
+        assert mrf.log_partition(mrf.io.read_model(other)) == pytest.approx(expected, abs=1e-9)
 
 
 def use_evidence(path, rng):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_models import model_of, random_model
 
 import mrf
-from mrf.io import scanner
+from mrf.io import printer, scanner
 
 UAI = "MARKOV\n2\n2 3\n1\n2 1 0\n6\n1 2 3 4 5 6\n"
 FG = "1\n\n2\n0 1\n2 3\n6\n" + "".join(f"{k} {k + 1}\n" for k in range(6))
@@ -68,6 +68,35 @@ def test_round_trip(tmp_path, suffix):
         assert_allclose(found, model.log_score(states), atol=1e-11)
 
 
+def test_entries_of_many_shapes_stand_where_their_format_says(saved):
+    rng, counts = np.random.default_rng(0), np.array([2, 3, 1, 4, 2])
+    scopes = [rng.permutation(5)[:arity] for arity in (3, 0, 5, 1, 4, 2)]
+    tables = [rng.integers(3, size=counts[scope]) for scope in scopes]
+    libdai, sparse = [6], ["SPARSEMARKOV", 5, *counts, 6]
+    sparse += [number for scope in scopes for number in (len(scope), *scope)]
+    for scope, table in zip(scopes, tables, strict=True):
+        libdai += [len(scope), *scope, *table.shape, np.count_nonzero(table)]
+        libdai += [n for entry in enumerate(table.ravel("F")) if entry[1] for n in entry]
+        sparse += [1, np.count_nonzero(table != 1)]
+        sparse += [n for at, value in np.ndenumerate(table) if value != 1 for n in (*at, value)]
+    for name, words in ("m.suai", sparse), ("m.fg", libdai):
+        model = mrf.io.read_model(path := saved(" ".join(map(str, words)), name))
+        for factor, scope, table in zip(model.factors, scopes, tables, strict=True):
+            assert factor.scope == tuple(scope)
+            assert_allclose(factor.table, table)
+    mrf.io.write_model(model, path)
+    assert_allclose(list(map(float, path.read_text().split())), libdai)
+
+
+@pytest.mark.parametrize("suffix", ["mrf", "uai", "lg", "fg"])
+def test_a_factor_on_more_variables_than_an_array_has_axes(saved, tmp_path, suffix):
+    scope = " ".join(map(str, range(70)))
+    model = mrf.io.read_model(saved(f"MARKOV 70 2 {'1 ' * 68} 3 1 70 {scope} 6 1 2 3 4 5 6"))
+    mrf.io.write_model(model, tmp_path / f"m.{suffix}")
+    posterior = mrf.infer(mrf.io.read_model(tmp_path / f"m.{suffix}"))
+    assert_allclose(posterior.marginal(69), np.array([5, 7, 9]) / 21)
+
+
 @pytest.mark.parametrize("name", ["m.uai", "m.fg"])
 def test_weights_that_a_float_cannot_hold_are_refused(saved, name):
     path = saved("earlier", name)
@@ -119,6 +148,14 @@ def test_numbers_are_rounded_as_python_rounds_them():
     values = rng.normal(size=3000) * 10.0 ** rng.integers(-25, 25, 3000)
     words = [f"{value:.{rng.integers(24)}{rng.choice(list('efg'))}}" for value in values]
     assert_array_equal(scanner.scan(" ".join(words).encode()), list(map(float, words)))
+
+
+def test_printed_numbers_read_back_exactly():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=3000) * 10.0 ** rng.integers(-300, 300, 3000)
+    values = rng.choice([*values, *range(-9, 999), 1e15 - 1, 1e15, 2.0**63, -np.inf], 50_000)
+    (text,) = printer.lists(values, np.array([0, len(values)]))
+    assert_array_equal(list(map(float, text.split())), values)
 
 
 @pytest.mark.parametrize(

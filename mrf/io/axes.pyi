@@ -1,0 +1,3 @@
+from mrf.engine.factors import Factors, Longs
+
+def fortran_order(factors: Factors) -> Longs: ...
