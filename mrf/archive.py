@@ -18,10 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrf.errors import FormatError
-from mrf.files import StrPath, reading, writing
+from mrf.files import StrPath, read_bytes, reading, writing
 
 MAGIC = b"\x89MRF\r\n\x1a\n"
 _HEADER_START = len(MAGIC) + 8
+_MISFITS = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+_PLAIN = {str, int}  # the usual names, which need no call each
 
 
 class Archive(NamedTuple):
@@ -74,8 +76,7 @@ def open_archive(path: StrPath, kind: str, version: int) -> Iterator[Archive]:
     The block builds an object from the contents. If they do not fit together, and the block raises
     a lookup, type or value error, that becomes a `FormatError` naming the file.
     """
-    with reading(path) as file:
-        content = file.read()
+    content = read_bytes(path)
     if not content.startswith(MAGIC):
         raise FormatError.at(path, None, f"not a saved {kind}")
     body = memoryview(content)[:-4]
@@ -91,7 +92,7 @@ def open_archive(path: StrPath, kind: str, version: int) -> Iterator[Archive]:
         yield archive
     except FormatError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except _MISFITS as error:
         raise FormatError.at(path, None, f"not a valid {kind}: {error}") from None
 
 
@@ -114,7 +115,7 @@ def encode_name(name: object) -> Any:
     if name is None or isinstance(name, str | int | float):
         return name
     if isinstance(name, tuple):
-        return [encode_name(item) for item in name]
+        return list(name if set(map(type, name)) <= _PLAIN else map(encode_name, name))
     if isinstance(name, frozenset):
         return {"frozenset": sorted((encode_name(item) for item in name), key=repr)}
     if isinstance(name, bytes):
@@ -128,7 +129,7 @@ def encode_name(name: object) -> Any:
 def decode_name(data: Any) -> Any:
     """The inverse of `encode_name`."""
     if isinstance(data, list):
-        return tuple(map(decode_name, data))
+        return tuple(data if set(map(type, data)) <= _PLAIN else map(decode_name, data))
     if not isinstance(data, dict):
         return data
     if "bytes" in data:

@@ -2,59 +2,56 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from mrf.archive import Archive, decode_name, encode_name, open_archive, write_archive
 from mrf.engine import tables
-from mrf.engine.factors import Factors, TableKind
+from mrf.engine.factors import Factors, Ints, TableKind
 from mrf.files import StrPath
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.potentials import LARGEST_LOG
 from mrf.model.variables import Variables
 
 KIND = "factor graph"
-VERSION = 1
+VERSION = 2
 _DTYPES = (np.int32, np.int64, np.int32, np.int32, np.int64, np.uint8, np.float64)
 
 
 def write_native(model: FactorGraph, path: StrPath) -> None:
     variables, factors = model.snapshot()
+    groups, label_ids = variables.label_groups()
     data = {
         "names": None if isinstance(variables.names, range) else encode_name(variables.names),
-        "labels": {str(i): encode_name(variables.labels(i)) for i in variables.labelled},
+        "labels": encode_name(tuple(groups)),
         "random_field": hasattr(model, "cliques"),
     }
-    write_archive(Archive(KIND, VERSION, data, factors._asdict()), path)
+    arrays = factors._asdict() | {"label_ids": label_ids}
+    write_archive(Archive(KIND, VERSION, data, arrays), path)
 
 
 def read_native(path: StrPath) -> FactorGraph:
     with open_archive(path, KIND, VERSION) as archive:
-        data = archive.data
         fields = zip(Factors._fields, _DTYPES, strict=True)
         factors = Factors(*(archive.vector(name, kind) for name, kind in fields))
-        variables = _variables(factors, data)
+        variables = _variables(archive, factors.cardinalities)
         _check_indices(factors)
         _check_tables(factors)
         model = FactorGraph.from_snapshot(variables, factors)
-        if not data["random_field"]:
+        if not archive.data["random_field"]:
             return model
         from mrf.model.random_field import MarkovRandomField  # brings in networkx
 
         return MarkovRandomField.from_factor_graph(model)
 
 
-def _variables(factors: Factors, data: dict[str, Any]) -> Variables:
-    if data["names"] is None and not data["labels"]:
-        return Variables(factors.cardinalities)
-    states: list[Any] = factors.cardinalities.tolist()
-    for index, labels in data["labels"].items():
-        states[int(index)] = decode_name(labels)
-    names = range(len(states)) if data["names"] is None else decode_name(data["names"])
-    variables = Variables(dict(zip(names, states, strict=True)))
-    _require(np.array_equal(variables.cardinalities, factors.cardinalities), "names and labels")
-    return variables
+def _variables(archive: Archive, counts: Ints) -> Variables:
+    names, groups = archive.data["names"], archive.data["labels"]
+    if archive.version == 1:  # it has a list for each labelled variable, under its number
+        ids = np.full(len(counts), -1, np.int32)
+        ids[list(map(int, groups))], groups = range(len(groups)), list(groups.values())
+    else:
+        ids = archive.vector("label_ids", np.int32)
+    return Variables.grouped(decode_name(names), counts, decode_name(groups), ids)
 
 
 def _check_indices(factors: Factors) -> None:

@@ -83,7 +83,7 @@ class Tokens:
         return Run(self.numbers[positions], positions.item)
 
     def lists(self, count: int, width: int | Longs = 1, lead: int = 0) -> Lists:
-        """Up to `count` lists, whose items have `width` numbers, each after `lead` other numbers."""
+        """Up to `count` lists, of items of `width` numbers, each after `lead` other numbers."""
         widths = np.full(min(count, self.remaining), width) if isinstance(width, int) else width
         places, self.position = scanner.find_lists(self.numbers, self.position, widths, lead)
         return Lists(places, self.numbers[places].astype(np.int64))

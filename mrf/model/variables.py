@@ -36,6 +36,24 @@ class Variables:
             self._counts.frombytes(_checked_counts(states).data.cast("B"))
             self._indices = None
 
+    @staticmethod
+    def grouped(
+        names: Sequence[Any] | None, counts: Ints, groups: Sequence[Sequence[Any]], ids: Ints
+    ) -> Variables:
+        """Variables from their names, if they have any, and what `label_groups` gives."""
+        variables, labelled = Variables(counts), np.flatnonzero(ids >= 0)
+        if names is not None:
+            variables._indices = dict(zip(names, range(len(counts)), strict=True))
+            if len(variables._indices) < len(counts):
+                raise ModelError("two variables have the same name")
+        labels = [_checked_labels(f"group {id}", group) for id, group in enumerate(groups)]
+        sizes = np.fromiter(map(len, labels), np.int64)
+        if len(ids) != len(counts) or (sizes[ids[labelled]] != counts[labelled]).any():
+            raise ModelError("the labels do not fit the numbers of states")
+        shared = map(labels.__getitem__, ids[labelled].tolist())
+        variables._labels = dict(zip(labelled.tolist(), shared, strict=True))
+        return variables
+
     def __len__(self) -> int:
         return len(self._counts)
 
@@ -102,10 +120,14 @@ class Variables:
             self._cardinalities.flags.writeable = False
         return self._cardinalities
 
-    @property
-    def labelled(self) -> Iterable[int]:
-        """The variables whose states have labels of their own."""
-        return self._labels.keys()
+    def label_groups(self) -> tuple[list[tuple[Any, ...]], Ints]:
+        """The distinct lists of labels, and each variable's index among them, or -1 for none."""
+        numbers: dict[tuple[int, ...], int] = {}  # by identity, because 1 == 1.0 == True
+        lists = self._labels.values()
+        found = [numbers.setdefault(tuple(map(id, labels)), len(numbers)) for labels in lists]
+        ids = np.full(len(self), -1, np.int32)
+        ids[list(self._labels)] = found
+        return list(map(tuple, dict(zip(found, lists, strict=True)).values())), ids
 
     def index(self, name: object) -> int:
         index = _find(self._indices, len(self._counts), name)

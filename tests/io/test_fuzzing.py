@@ -144,7 +144,9 @@ def use_graph_crf(path, rng):
 
 
 READERS = {  # each file that `make_seeds` writes, and how to use a damaged copy of it
-    **{f"model.{suffix}": use_model for suffix in ("uai", "lg", "suai", "fg", "mrf", "uai.gz")},
+    **{f"model.{suffix}": use_model for suffix in ("uai", "lg", "suai", "fg", "uai.gz")},
+    "model-v1.mrf": use_model,
+    "model-v2.mrf": use_model,
     "evidence": use_evidence,
     "query": use_query,
     "commas.csv": use_table,
@@ -156,7 +158,7 @@ READERS = {  # each file that `make_seeds` writes, and how to use a damaged copy
     **{f"{format}.crf": partial(use_tagger, format) for format in CORPORA[:3]},
     "crfsuite.model": partial(use_tagger, "crfsuite"),
     **{f"{name}.checkpoint": partial(use_checkpoint, name) for name in ALGORITHMS},
-    "graph.crf": use_graph_crf,
+    "graph-crf-v1.mrf": use_graph_crf,
 }
 
 
@@ -164,8 +166,7 @@ def make_seeds():
     for name, text in TEXTS.items():
         Path(name).write_bytes(text.encode())
     Path("model.uai.gz").write_bytes(gzip.compress(UAI.encode(), mtime=0))
-    shutil.copyfile(FIXTURES / "model-v1.mrf", "model.mrf")
-    shutil.copyfile(FIXTURES / "graph-crf-v1.mrf", "graph.crf")
+    shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
     for format in CORPORA:
         run(f"{TRAIN} {format} -o {format}.crf" + " -t template" * (format == "conll"))
     for algorithm in ALGORITHMS:

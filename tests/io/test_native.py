@@ -43,8 +43,17 @@ def test_round_trip(tmp_path, name):
         assert_same(mrf.io.read_model(tmp_path / name), model)
 
 
-def test_version_1_opens():
-    assert_same(mrf.io.read_model(Path(__file__).parents[1] / "fixtures/model-v1.mrf"), example())
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_opens(version):
+    path = Path(__file__).parents[1] / f"fixtures/model-v{version}.mrf"
+    assert_same(mrf.io.read_model(path), example())
+
+
+def test_labels_that_are_equal_keep_their_types(tmp_path):
+    lists = [(0, 1), (False, True), (0.0, 1.0), ((0,), 1), ((False,), 1), (0, 1), range(3)]
+    mrf.io.write_model(mrf.FactorGraph(dict(enumerate(lists))), tmp_path / "m.mrf")
+    model = mrf.io.read_model(tmp_path / "m.mrf")
+    assert repr(list(map(model.states, model.variables))) == repr(list(map(tuple, lists)))
 
 
 def test_any_cut_or_changed_byte_is_noticed(tmp_path):
