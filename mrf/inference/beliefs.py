@@ -7,14 +7,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mrf.engine.approximate import forests
+from mrf.engine.approximate import forests, readout
 from mrf.engine.approximate.ising import Ising
-from mrf.engine.approximate.ising_propagation import IsingPropagation
+from mrf.engine.approximate.ising_propagation import IsingPropagation, write_messages
 from mrf.engine.approximate.propagation import Propagation
 from mrf.engine.approximate.wiring import Wiring
 from mrf.engine.exact.weights import Weights
 from mrf.engine.factors import Floats, Ints, Longs
-from mrf.engine.spans import Span
 from mrf.engine.workers import Workers
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.memory import require_memory
@@ -22,6 +21,7 @@ from mrf.inference.query import Query
 from mrf.inference.results import Convergence
 
 Step = Callable[[], float]
+Loop = Callable[[Step], Convergence]
 _SETTLED = 0.1  # the largest residual at which messages count as near a fixed point
 _WIRING_NUMBERS = 3  # for each variable of each factor
 _ROUNDING = 1e-14
@@ -60,24 +60,33 @@ class Beliefs:
         self._constant, self._unary = self._wiring.adjacency.unary_logs(factors, query.fixed)
         self._messages, self._logs = np.zeros(self._wiring.message_size), np.empty(state_count)
         self.log_z = self._bound = np.inf
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+        self._multiplicities: Floats | None = None
 
     def propagate(
-        self, iterate: Callable[[Step], Convergence], damping: float, sequential: bool
+        self, iterate: Loop, damping: float, sequential: bool, multiplicities: Floats | None = None
     ) -> Convergence:
-        """Run the steps of a schedule through `iterate`. A forest needs only one."""
+        """Run the steps of a schedule through `iterate`. A forest needs only one.
+
+        `multiplicities` says for each variable how many times its connected component counts.
+        """
+        self._multiplicities, is_forest = multiplicities, self.layout.is_forest
         with Workers(self.query.n_jobs) as workers:
-            if self.layout.is_forest:
-                self._sweep(workers, damping=0)
-                convergence = Convergence(None, 1, 0.0)
-            elif sequential:
-                convergence = iterate(partial(self._sweep, workers, damping))
+            flood = partial(_flood, workers, iterate, damping)
+            if not (is_forest or sequential) and (found := self._flood_ising(flood)):
+                kernel, convergence = self._kernel(), found[0]
+                write_messages(found[1], self._messages)
             else:
-                convergence = self._flood(workers, iterate, damping)
-            may_rest_on_floor = self._kernel.floor > -np.inf and not self.layout.is_forest
-            self._finish(workers, may_rest_on_floor or (convergence.residual or 0) > _SETTLED)
+                kernel = self._kernel(None if self._maximise else Weights(self.query.factors))
+                if is_forest:
+                    self._sweep(kernel, workers, damping=0)
+                    convergence = Convergence(None, 1, 0.0)
+                elif sequential:
+                    convergence = iterate(partial(self._sweep, kernel, workers, damping))
+                else:
+                    convergence = flood(kernel, self._wiring)
+            may_rest_on_floor = kernel.floor > -np.inf and not is_forest
+            unsettled = may_rest_on_floor or (convergence.residual or 0) > _SETTLED
+            self._finish(kernel, workers, unsettled)
         return convergence
 
     @property
@@ -93,71 +102,74 @@ class Beliefs:
 
     def factor_beliefs(self, places: Longs, size: int) -> Floats:
         """Each factor's belief as a dense table, added up from the factor's place on."""
-        tables = np.zeros(size)
-        for first, stop in self._wiring.factor_spans:
-            self._kernel.factor_beliefs((first, stop), tables, places[first:stop])
+        kernel, tables = self._kernel(), np.zeros(size)
+        for span in self._wiring.factor_spans:
+            readout.factor_beliefs(kernel, span, self._multiplicities, tables, places[slice(*span)])
         return tables
 
     def entropy(self) -> float:
         """H = log Z - E[log weight], with both under the beliefs."""
-        spans = self._wiring.factor_spans
-        return self.log_z - sum(self._kernel.factor_beliefs(span, None, None) for span in spans)
+        kernel, spans = self._kernel(), self._wiring.factor_spans
+        return self.log_z - sum(readout.factor_beliefs(kernel, s, None, None, None) for s in spans)
 
     def decode(self) -> Ints:
         """An assignment that is the best on a forest. The beliefs are of no use afterwards."""
-        states = self.query.fixed.copy()
+        kernel, states = self._kernel(), self.query.fixed.copy()
         for batch in _batches(self.layout.orders[0]):
-            self._kernel.decode(batch, states)
+            readout.decode(kernel, batch, states)
         return states
 
-    def _flood(
-        self, workers: Workers, iterate: Callable[[Step], Convergence], damping: float
-    ) -> Convergence:
-        """Every message at once, from the beliefs of the step before."""
+    def _flood_ising(self, flood: Callable[..., Convergence]) -> tuple[Convergence, Floats] | None:
+        """None unless the model has that form. Only the log-odds outlast it, to save memory."""
         ising = Ising.of(self._wiring.adjacency, self.query.factors, self._unary, self._shares)
-        fast = None if ising is None else IsingPropagation(ising, self._maximise)
-        kernel, spans = fast or self._kernel, fast or self._wiring
+        if ising is None:
+            return None
+        kernel = IsingPropagation(ising, self._maximise)
+        return flood(kernel, kernel), kernel.finish()
 
-        def send(span: Span) -> float:
-            return kernel.send(span, damping)
-
-        def step() -> float:
-            workers.map(kernel.gather, spans.variable_spans)
-            return max(workers.map(send, spans.factor_spans))
-
-        convergence = iterate(step)
-        if fast is not None:
-            fast.write_messages(self._messages)
-        return convergence
-
-    def _sweep(self, workers: Workers, damping: float) -> float:
+    def _sweep(self, kernel: Propagation, workers: Workers, damping: float) -> float:
         """Each factor in turn, towards the roots and back."""
-        workers.map(self._kernel.gather, self._wiring.variable_spans)
+        workers.map(kernel.gather, self._wiring.variable_spans)
         outwards = self.layout.orders[1]
         batches = _batches(np.concatenate([outwards[::-1], outwards]))
-        return max((self._kernel.sweep(batch, damping) for batch in batches), default=0.0)
+        return max((kernel.sweep(batch, damping) for batch in batches), default=0.0)
 
-    def _finish(self, workers: Workers, unsettled: bool) -> None:
-        gather = partial(self._kernel.gather, normalise=not self._maximise)
-        log_scale = self._constant + sum(workers.map(gather, self._wiring.variable_spans))
-        terms = workers.map(
-            partial(self._kernel.factor_terms, unsettled=unsettled), self._wiring.factor_spans
+    def _finish(self, kernel: Propagation, workers: Workers, unsettled: bool) -> None:
+        wiring, times = self._wiring, self._multiplicities
+        scales = workers.map(
+            lambda span: readout.variable_terms(kernel, span, times), wiring.variable_spans
         )
+        terms = workers.map(
+            lambda span: readout.factor_terms(kernel, span, times, unsettled), wiring.factor_spans
+        )
+        log_scale = self._constant + sum(scales)
         self.log_z, self._bound = (log_scale + sum(column) for column in zip(*terms, strict=True))
         if self.log_z == -np.inf:
             raise ZeroProbabilityError
+
+    def _kernel(self, weights: Weights | None = None) -> Propagation:
+        arrays = self._unary, self._shares, self._messages, self._logs
+        return Propagation(self._wiring, self.query.factors, self._maximise, weights, *arrays)
 
     @property
     def _wiring(self) -> Wiring:
         return self.layout.wiring
 
-    @cached_property
-    def _kernel(self) -> Propagation:
-        factors = self.query.factors
-        weights = None if self._maximise else Weights(factors)
-        return Propagation(
-            self._wiring, factors, weights, self._unary, self._shares, self._messages, self._logs
-        )
+
+def _flood(
+    workers: Workers,
+    iterate: Loop,
+    damping: float,
+    kernel: Propagation | IsingPropagation,
+    spans: Wiring | IsingPropagation,
+) -> Convergence:
+    """Every message at once, from the beliefs of the step before."""
+
+    def step() -> float:
+        workers.map(kernel.gather, spans.variable_spans)
+        return max(workers.map(lambda span: kernel.send(span, damping), spans.factor_spans))
+
+    return iterate(step)
 
 
 def _batches(order: Ints) -> list[Ints]:

@@ -66,7 +66,10 @@ class LoopyBP(Iterative, Approximation):
             raise ModelError(f"damping must be from 0 to below 1, not {self.damping!r}")
 
     def infer(self, query: Query) -> Posterior:
-        beliefs, convergence = self.run(query, Layout(query))
+        return self.infer_on(query, Layout(query))
+
+    def infer_on(self, query: Query, layout: Layout) -> Posterior:
+        beliefs, convergence = self.run(query, layout)
         posterior = Posterior(
             query.variables,
             beliefs.log_z,
@@ -90,11 +93,15 @@ class LoopyBP(Iterative, Approximation):
         return solution
 
     def run(
-        self, query: Query, layout: Layout, maximise: bool = False
+        self,
+        query: Query,
+        layout: Layout,
+        maximise: bool = False,
+        multiplicities: Floats | None = None,
     ) -> tuple[Beliefs, Convergence]:
         beliefs = self._start(query, layout, maximise)
         iterate = partial(self.iterate, query=query, description=self.name)
-        return beliefs, beliefs.propagate(iterate, self.damping, self.sequential)
+        return beliefs, beliefs.propagate(iterate, self.damping, self.sequential, multiplicities)
 
     def _start(self, query: Query, layout: Layout, maximise: bool) -> Beliefs:
         return Beliefs(query, layout, maximise)
@@ -122,7 +129,7 @@ class TreeReweighted(LoopyBP):
 class BeliefGraph:
     """A graph wired once, for training by belief propagation as its tables change.
 
-    It answers as `JunctionTree` does, with the Bethe estimate for log Z. `fixed` must fix the same
+    It counts as `JunctionTree` does, with the Bethe estimate for log Z. `fixed` must fix the same
     variables as the query does. `convergence` tells how the latest run ended; it never warns.
     """
 
@@ -139,28 +146,17 @@ class BeliefGraph:
         twin.query = self.query._replace(factors=twin.dense_factors)
         return twin
 
-    def log_partition(self, fixed: Ints) -> float:
-        return self._run(fixed).log_z
+    def expected_counts(
+        self, fixed: Ints, multiplicities: Floats | None = None
+    ) -> tuple[float, Floats]:
+        """Log Z and, at convergence, its gradient in `dense_factors.values`.
 
-    def marginals(self, fixed: Ints) -> tuple[float, Floats]:
-        """Log Z, and all variables' beliefs end to end."""
-        beliefs = self._run(fixed)
-        return beliefs.log_z, beliefs.marginals
-
-    def expected_counts(self, fixed: Ints) -> tuple[float, Floats]:
-        """Log Z and, at convergence, its gradient in `dense_factors.values`."""
-        beliefs, factors = self._run(fixed), self.dense_factors
+        `multiplicities` says for each variable how many times its connected component counts.
+        """
+        query, factors = self.query._replace(fixed=fixed), self.dense_factors
+        beliefs, self.convergence = self._method.run(query, self._layout, False, multiplicities)
         places = factors.table_starts[factors.table_ids]
         return beliefs.log_z, beliefs.factor_beliefs(places, len(factors.values))
-
-    def decode(self, fixed: Ints) -> Ints:
-        """The assignment that max-product finds."""
-        return self._run(fixed, maximise=True).decode()
-
-    def _run(self, fixed: Ints, maximise: bool = False) -> Beliefs:
-        query = self.query._replace(fixed=fixed)
-        beliefs, self.convergence = self._method.run(query, self._layout, maximise)
-        return beliefs
 
 
 class _BeliefDetails:

@@ -64,18 +64,24 @@ cdef class IsingPropagation:
                 first += BLOCK
         return residual
 
-    def write_messages(self, out):
-        """Lay the messages out as `Wiring` does."""
-        cdef double* logs = doubles(out)
-        cdef int64_t edge, side, end
-        cdef double odds
-        with nogil:
-            for edge in range(self.model.edge_count):
-                for side in range(2):
-                    end = edge + side * self.model.edge_count
-                    odds = self.messages[end] + self.model.tilts[end]
-                    logs[0], logs[1] = smaller(-odds, 0), smaller(odds, 0)
-                    logs += 2
+    def finish(self):
+        """The log-odds of the messages to all ends. No iteration can follow."""
+        cdef int64_t end
+        for end in range(2 * self.model.edge_count):
+            self.messages[end] += self.model.tilts[end]
+        return self.arrays[0]
+
+
+def write_messages(odds, out):
+    """Lay the messages to all ends out as `Wiring` does."""
+    cdef const double* ends = doubles(odds)
+    cdef double* logs = doubles(out)
+    cdef int64_t edge, side, edges = len(odds) // 2
+    for edge in range(edges):
+        for side in range(2):
+            logs[0] = smaller(-ends[edge + side * edges], 0)
+            logs[1] = smaller(ends[edge + side * edges], 0)
+            logs += 2
 
 
 cdef void add_up_beliefs(IsingPropagation p, int64_t first, int64_t stop) noexcept nogil:

@@ -16,33 +16,15 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from mrf.engine.adjacency cimport Link
 from mrf.engine.approximate.factor_messages cimport send_all
 from mrf.engine.approximate.wiring cimport Wiring
-from mrf.engine.buffers cimport doubles, ints, longs
+from mrf.engine.buffers cimport doubles, ints
 from mrf.engine.elementary cimport fast_exp, fast_log
-from mrf.engine.exact.weights cimport Scale, Weights
-from mrf.engine.factor_view cimport (
-    DENSE,
-    FactorView,
-    arity_of,
-    kind_of,
-    scope_of,
-    values_of,
-    view_factors,
-)
+from mrf.engine.exact.weights cimport Scale
+from mrf.engine.factor_view cimport DENSE, arity_of, kind_of, scope_of, values_of, view_factors
 from mrf.engine.ranges cimport Range, bits_between, empty_range, widen
-from mrf.engine.rows cimport entry_count, lower_to_zero, mean_log, peak_of, softmax, write_logs
-from mrf.engine.semiring cimport (
-    SAFE_BITS,
-    LogSum,
-    MaxPlus,
-    SumProduct,
-    best_state,
-    fill,
-    larger,
-    scale,
-)
+from mrf.engine.rows cimport lower_to_zero, peak_of
+from mrf.engine.semiring cimport SAFE_BITS, LogSum, MaxPlus, SumProduct, larger, scale
 from mrf.engine.structured cimport PairTable, pair_table, structured_range
 
 import numpy as np
@@ -55,34 +37,13 @@ cdef double NEGLIGIBLE = -40  # a state this unlikely may sink further in a conv
 cdef double TRUSTED = -550  # a sum of weights above exp(TRUSTED) lost nothing to underflow
 
 
-cdef struct Block:  # consecutive factors, with arrays that are laid out as their messages are
-    int64_t first
-    int64_t stop
-    double* cavities  # each lowered to a peak of 0
-    double* peaks  # what it was lowered by, in the place of its first state
-    double* fresh  # the messages that these cavities give
-    double* spare
-    double* scratch
-
-
 @cython.final
 cdef class Propagation:
     """Messages and beliefs. Calls on different spans may run in different threads."""
 
-    cdef FactorView view
-    cdef Wiring wiring
-    cdef Weights weights  # None for max-product
-    cdef const int64_t* state_starts
-    cdef const double* unary
-    cdef const double* shares  # NULL if all are 1
-    cdef double* messages
-    cdef double* beliefs
-    cdef readonly double floor  # messages around a loop with zeros can sink for ever
-    cdef tuple arrays
-
-    def __init__(self, Wiring wiring, factors, Weights weights, unary, shares, messages, beliefs):
+    def __init__(self, Wiring wiring, factors, maximise, weights, unary, shares, messages, beliefs):
         view_factors(&self.view, factors)
-        self.wiring, self.weights = wiring, weights
+        self.wiring, self.maximise, self.weights = wiring, maximise, weights
         self.state_starts = wiring.adjacency.state_starts
         self.arrays = factors, unary, shares, messages, beliefs
         self.unary, self.shares = doubles(unary), doubles(shares)
@@ -102,24 +63,12 @@ cdef class Propagation:
         )
         return room
 
-    def gather(self, span, bint normalise=False):
-        """Set some variables' beliefs, scaled to a peak or a sum of 1. Returns the log scale."""
-        cdef int64_t variable, states, first = span[0], stop = span[1]
-        cdef double log_scale = 0, log_sum
-        cdef double* belief
-        spare_array = np.empty(self.wiring.adjacency.most_states)
-        cdef double* spare = doubles(spare_array)
+    def gather(self, span):
+        """Set some variables' beliefs from the messages."""
+        cdef int64_t variable, first = span[0], stop = span[1]
         with nogil:
             for variable in range(first, stop):
-                belief = self.beliefs + self.state_starts[variable]
-                states = self.view.cardinalities[variable]
-                add_up_belief(self, variable, belief)
-                log_scale += lower_to_zero(belief, states)
-                if normalise and log_scale > -INFINITY:
-                    log_sum = softmax(belief, spare, states)
-                    scale(<MaxPlus*>NULL, belief, -log_sum, states)
-                    log_scale += log_sum
-        return log_scale
+                add_up_belief(self, variable)
 
     def send(self, span, double damping):
         """Update some factors' messages from the beliefs. Returns the largest change called for."""
@@ -148,91 +97,6 @@ cdef class Propagation:
                 shift_beliefs(self, factors[index], 1)
         return residual
 
-    def factor_terms(self, span, bint unsettled):
-        """What some factors add to the log scale of normalised beliefs, for log Z and for a bound.
-
-        Let r_fi be the fresh message less the stored one. A factor adds rho log E[exp r_fi] to the
-        estimate. Summing out a forest from its leaves gains at most max r_fi at each factor, so
-        rho times that gives an upper bound if the shares come from a mixture of forests.
-
-        That estimate is stationary at a fixed point, but unbounded far from one. If the messages
-        are `unsettled`, it is made the Bethe free energy of the beliefs.
-        """
-        cdef Block block
-        _room = self.room(&block)
-        cdef int64_t factor, stop = span[1]
-        cdef double estimate = 0, bound = 0
-        block.stop = span[0]
-        with nogil:
-            while next_block(self, &block, stop):
-                for factor in range(block.first, block.stop):
-                    if arity_of(&self.view, factor) > 1:
-                        add_terms(self, &block, factor, &estimate, &bound)
-                        if unsettled:
-                            estimate += share_of(self, factor) * mismatch(self, &block, factor)
-        return estimate, bound
-
-    def factor_beliefs(self, span, out, places):
-        """Add each factor's belief to `out` from its place on, unless that is None.
-
-        Returns the sum of the expected log weights.
-        """
-        cdef Block block
-        _room = self.room(&block)
-        cdef int64_t factor, entry, size = 1, first = span[0], stop = span[1]
-        for factor in range(first, stop):
-            size = max(size, entry_count(&self.view, factor))
-        tables = np.empty(2 * size)
-        cdef double* logs = doubles(tables)
-        cdef double* belief = logs + size
-        cdef double* target = doubles(out)
-        cdef const int64_t* place = longs(places)
-        cdef double expected = 0
-        with nogil:
-            for factor in range(first, stop):
-                size = entry_count(&self.view, factor)
-                write_logs(&self.view, factor, 1, logs)
-                find_factor_belief(self, &block, factor, logs, belief)
-                if target == NULL:
-                    expected += share_of(self, factor) * mean_log(belief, logs, size)
-                for entry in range(size if target != NULL else 0):
-                    target[place[factor - first] + entry] += belief[entry]
-        return expected
-
-    def decode(self, order, states):
-        """Give variables in turn their best state given those before. It spoils the beliefs."""
-        cdef Block block
-        _room = self.room(&block)
-        cdef const int32_t* variables = ints(order)
-        cdef int32_t* state = ints(states)
-        cdef int64_t index, count = len(order)
-        scores_array = np.empty(self.wiring.adjacency.most_states)
-        cdef double* scores = doubles(scores_array)
-        with nogil:
-            for index in range(count):
-                state[variables[index]] = decide(self, &block, variables[index], scores)
-
-
-cdef inline double share_of(Propagation p, int64_t factor) noexcept nogil:
-    return 1 if p.shares == NULL else p.shares[factor]
-
-
-cdef inline int64_t place_in(Propagation p, const Block* block, int64_t factor) noexcept nogil:
-    return p.wiring.message_starts[factor] - p.wiring.message_starts[block.first]
-
-
-cdef inline void add_up_belief(Propagation p, int64_t variable, double* belief) noexcept nogil:
-    cdef int64_t link, state, states = p.view.cardinalities[variable]
-    cdef const double* row = p.unary + p.state_starts[variable]
-    cdef double share
-    for state in range(states):
-        belief[state] = row[state]
-    for link in range(p.wiring.adjacency.starts[variable], p.wiring.adjacency.starts[variable + 1]):
-        row = p.messages + p.wiring.link_places[link]
-        share = 1 if p.shares == NULL else p.shares[p.wiring.adjacency.links[link].factor]
-        for state in range(states):
-            belief[state] += share * row[state]
-
 
 cdef void shift_beliefs(Propagation p, int64_t factor, double sign) noexcept nogil:
     """Add a factor's messages to the beliefs, or take them out."""
@@ -242,7 +106,7 @@ cdef void shift_beliefs(Propagation p, int64_t factor, double sign) noexcept nog
     cdef double* belief
     for axis in range(arity_of(&p.view, factor)):
         variable = scope_of(&p.view, factor)[axis]
-        belief = p.beliefs + p.state_starts[variable]
+        belief = belief_of(p, variable)
         for state in range(p.view.cardinalities[variable]):
             belief[state] += share * message[state] if message[state] > -INFINITY else -INFINITY
         if sign > 0:
@@ -259,7 +123,7 @@ cdef bint next_block(Propagation p, Block* block, int64_t stop) noexcept nogil:
     return block.stop > block.first
 
 
-cdef inline void one_factor(Propagation p, Block* block, int64_t factor) noexcept nogil:
+cdef void one_factor(Propagation p, Block* block, int64_t factor) noexcept nogil:
     block.first, block.stop = factor, factor + 1
     refresh(p, block)
 
@@ -273,8 +137,10 @@ cdef void refresh(Propagation p, Block* block) noexcept nogil:
     for factor in range(block.first, block.stop):
         if arity_of(&p.view, factor) > 1:
             find_cavities(p, block, factor)
-            if p.weights is None:
+            if p.maximise:
                 send_logs(<MaxPlus*>NULL, p, block, factor)
+            elif p.weights is None:
+                send_logs(<LogSum*>NULL, p, block, factor)
     if p.weights is None:
         return
     for i in range(size):
@@ -316,29 +182,11 @@ cdef void send_logs(LogSemiring* ring, Propagation p, Block* block, int64_t fact
         fresh,
         block.scratch,
     )
-    if LogSemiring is LogSum:  # as the weights are scaled
+    if p.weights is not None:  # as they are scaled
         scale(ring, fresh, -scale_of(p, factor).log_peak, place_in(p, block, factor + 1) - place)
 
 
-cdef inline void find_cavities(Propagation p, Block* block, int64_t factor) noexcept nogil:
-    cdef const double* message = p.messages + p.wiring.message_starts[factor]
-    cdef int64_t axis, state, states, variable, place = place_in(p, block, factor)
-    cdef const double* belief
-    cdef double* cavity
-    cdef double difference
-    for axis in range(arity_of(&p.view, factor)):
-        variable = scope_of(&p.view, factor)[axis]
-        states, belief = p.view.cardinalities[variable], p.beliefs + p.state_starts[variable]
-        cavity = block.cavities + place
-        for state in range(states):
-            difference = belief[state] - message[state]
-            cavity[state] = difference if difference < INFINITY else -INFINITY
-        block.peaks[place] = lower_to_zero(cavity, states)
-        message += states
-        place += states
-
-
-cdef inline Scale scale_of(Propagation p, int64_t factor) noexcept nogil:
+cdef Scale scale_of(Propagation p, int64_t factor) noexcept nogil:
     cdef PairTable table
     cdef Range logs
     if kind_of(&p.view, factor) == DENSE:
@@ -371,7 +219,7 @@ cdef double accept(Propagation p, Block* block, double damping) noexcept nogil:
             variable = scope_of(&p.view, factor)[axis]
             states = p.view.cardinalities[variable]
             lower_to_zero(block.fresh + size, states)
-            memcpy(block.spare + size, p.beliefs + p.state_starts[variable], 8 * states)
+            memcpy(block.spare + size, belief_of(p, variable), 8 * states)
             size += states
     mix(message, block.fresh, block.spare, size, damping, p.floor)
     return peak_of(block.spare, size)
@@ -392,85 +240,3 @@ cdef inline void mix(
         beliefs[i] = rise if old > -INFINITY else 0.0
         new = new if fresh[i] > -INFINITY else -INFINITY
         stored[i] = new if old > -INFINITY else -INFINITY
-
-
-cdef void add_terms(
-    Propagation p, Block* block, int64_t factor, double* estimate, double* bound
-) noexcept nogil:
-    cdef const double* stored = p.messages + p.wiring.message_starts[block.first]
-    cdef const int32_t* scope = scope_of(&p.view, factor)
-    cdef int64_t axis, i, states, start = place_in(p, block, factor), place = start
-    cdef double gain = -INFINITY, offset = 0 if p.weights is None else scale_of(p, factor).log_peak
-    for axis in range(arity_of(&p.view, factor)):
-        states = p.view.cardinalities[scope[axis]]
-        offset += block.peaks[place]
-        for i in range(place, place + states):
-            if block.cavities[i] > -INFINITY:
-                gain = larger(gain, block.fresh[i] - stored[i] - block.peaks[place])
-        place += states
-    states = p.view.cardinalities[scope[0]]
-    for i in range(states):
-        block.spare[i] = block.cavities[start + i] + block.fresh[start + i]
-    estimate[0] += share_of(p, factor) * (offset + softmax(block.spare, block.spare, states))
-    bound[0] += share_of(p, factor) * (offset + gain)
-
-
-cdef double mismatch(Propagation p, Block* block, int64_t factor) noexcept nogil:
-    """The cavities' mean under the variables' beliefs, less that under the factor's."""
-    cdef int64_t axis, i, variable, states, place = place_in(p, block, factor)
-    cdef double result = 0
-    for axis in range(arity_of(&p.view, factor)):
-        variable = scope_of(&p.view, factor)[axis]
-        states = p.view.cardinalities[variable]
-        softmax(p.beliefs + p.state_starts[variable], block.spare, states)
-        result += mean_log(block.spare, block.cavities + place, states)
-        for i in range(states):
-            block.spare[i] = block.cavities[place + i] + block.fresh[place + i]
-        softmax(block.spare, block.spare, states)
-        result -= mean_log(block.spare, block.cavities + place, states)
-        place += states
-    return result
-
-
-cdef void find_factor_belief(
-    Propagation p, Block* block, int64_t factor, const double* logs, double* belief
-) noexcept nogil:
-    cdef const int32_t* scope = scope_of(&p.view, factor)
-    cdef int64_t axis, row, state, states, rows = 1, size = entry_count(&p.view, factor)
-    cdef const double* cavity = block.cavities
-    cdef double earlier
-    if arity_of(&p.view, factor) == 1:
-        softmax(p.beliefs + p.state_starts[scope[0]], belief, size)
-        return
-    block.first, belief[0] = factor, 0
-    find_cavities(p, block, factor)
-    for axis in range(arity_of(&p.view, factor)):  # the outer sum of the cavities, in place
-        states = p.view.cardinalities[scope[axis]]
-        for row in range(rows - 1, -1, -1):
-            earlier = belief[row]
-            for state in range(states):
-                belief[row * states + state] = earlier + cavity[state]
-        rows *= states
-        cavity += states
-    for row in range(size):
-        belief[row] += logs[row]
-    softmax(belief, belief, size)
-
-
-cdef int32_t decide(Propagation p, Block* block, int32_t variable, double* scores) noexcept nogil:
-    cdef int64_t index, state, states = p.view.cardinalities[variable]
-    cdef double* belief = p.beliefs + p.state_starts[variable]
-    cdef const double* fresh
-    cdef const int64_t* starts = p.wiring.adjacency.starts
-    cdef Link link
-    memcpy(scores, p.unary + p.state_starts[variable], 8 * states)
-    for index in range(starts[variable], starts[variable + 1]):
-        link = p.wiring.adjacency.links[index]
-        one_factor(p, block, link.factor)
-        fresh = block.fresh + (p.wiring.link_places[index] - p.wiring.message_starts[link.factor])
-        for state in range(states):
-            scores[state] += share_of(p, link.factor) * fresh[state]
-    state = best_state(scores if peak_of(scores, states) > -INFINITY else belief, states)
-    fill(belief, -INFINITY, states)
-    belief[state] = 0
-    return state

@@ -25,7 +25,7 @@ cdef class Wiring:
         cdef FactorView view
         view_factors(&view, factors)
         self.adjacency = Adjacency(factors)
-        starts, work = np.zeros((2, view.factor_count + 1), np.int64)
+        starts, work = [np.zeros(view.factor_count + 1, np.int64) for _ in range(2)]
         places = np.empty(self.adjacency.starts[view.variable_count], np.int64)
         self.arrays = [starts, places]
         self.message_starts, self.link_places = longs(starts), longs(places)
