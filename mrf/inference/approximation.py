@@ -22,6 +22,8 @@ from mrf.inference.results import Convergence, Posterior, Solution
 from mrf.progress import progress_bar
 
 _SECONDS_WITHOUT_BAR = 0.5  # a bar costs more than a short run does
+_MOST_ENTRIES_TO_CLIMB = 2**20  # local search takes longer than BP, and writes out tables
+_CLIMBS = 2
 
 
 class Approximation(ABC):
@@ -94,6 +96,19 @@ def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Sol
     best.bound(upper_bound, abs(upper_bound) if upper_bound < math.inf else 0)
     Climb(best).descend(states)
     return best.solution(method)
+
+
+def climbed(query: Query, states: Ints) -> Ints:
+    """An assignment that is no worse, from a short search that can cross from mode to mode."""
+    if query.factors.dense_entries() > _MOST_ENTRIES_TO_CLIMB or not query.time_left:
+        return states
+    with Incumbent(query) as best:
+        best.offer(states)
+        climb = Climb(best)
+        climb.descend(states)
+        while climb.iterations < _CLIMBS and climb.advance():
+            pass
+    return best.states
 
 
 def empty_joint(query: Query, scope: list[int]) -> Floats:

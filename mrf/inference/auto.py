@@ -85,7 +85,9 @@ class _Ready(Exact):
 
 
 def _prepare_in_time(query: Query) -> Prepared:
-    return prepare(query) if can_plan(query) else Prepared(unplanned(query), query.fixed)
+    return (
+        prepare(query) if can_plan(query.hurried(0.5)) else Prepared(unplanned(query), query.fixed)
+    )
 
 
 def _fits(prepared: Prepared, marginals: bool = True) -> bool:
@@ -107,16 +109,19 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
         return int(min(1000, max(20, affordable)))
 
     share, started = 0.05 if small else 0.5, time.monotonic()
-    best = LoopyBP(max_iterations=passes(share), tolerance=1e-6).infer(query.hurried(share))
+    best = LoopyBP(max_iterations=passes(share), tolerance=1e-6).infer_on(
+        query.hurried(share), layout
+    )
     if best.exact:
         return best
     # What any of the other methods needs to start, make one step and finish.
-    overhead = 8 * (time.monotonic() - started) / (8 + (best.iterations or 0))
+    step = (time.monotonic() - started) / (8 + (best.iterations or 0))
+    overhead = max(8 * step, 4 * layout.wiring.seconds)
     lower, upper = -math.inf, math.inf
-    if query.time_left > overhead:
+    if query.time_left > 2 * overhead:  # it also has to find forests and reweight the tables
         with suppress(IntractableError):
             trw = TreeReweighted(max_iterations=passes(share / 2), tolerance=1e-4)
-            upper = trw.infer(query.hurried(share)).log_z_bounds[1]
+            upper = trw.infer_on(query.hurried(share), layout).log_z_bounds[1]
     if query.time_left > overhead:
         with suppress(IntractableError):
             field = MeanField(max_iterations=passes(share / 4), tolerance=1e-4)

@@ -5,24 +5,26 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from mrf.checks import check_optional_counts, checked_count
 from mrf.engine.approximate.gibbs import Conditionals
-from mrf.engine.approximate.wiring import Wiring
-from mrf.engine.factors import Floats, Ints, starts_of
+from mrf.engine.factors import Floats, Ints, Longs, starts_of
 from mrf.engine.workers import Workers
-from mrf.errors import ZeroProbabilityError
-from mrf.inference.approximation import (
-    empty_joint,
-    mark_observed,
-    steps,
-)
+from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.inference.approximation import climbed, empty_joint, mark_observed, steps
+from mrf.inference.beliefs import Layout
+from mrf.inference.importance import ImportanceSampling
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.memory import require_memory
+from mrf.inference.mini_bucket import least_seconds
 from mrf.inference.mixing import FEWEST_EFFECTIVE, LARGEST_R_HAT, Tally
+from mrf.inference.preparation import Prepared, unplanned
 from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Draws, Posterior
 from mrf.inference.support import MOST_STEPS, Support, possible_states
@@ -35,21 +37,22 @@ _ROUND_BYTES = 2**26  # of all chains' random numbers and draws in that time
 _STRETCH = 128  # variables whose odd and even halves a sweep takes in turn, within the cache
 _MOST_PROBES = 200
 _BETHE = LoopyBP(max_iterations=100, tolerance=1e-6)
+_SECOND_OPINION, _SECOND_OPINION_SECONDS = ImportanceSampling(particles=2048), 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gibbs:
     """Draw each variable in turn given all others. The marginals tend to the exact ones.
 
-    A run has converged if R-hat is at most 1.05, the effective sample size is at least 100, and
-    zeros kept the chains from no possible state. Sampling does not measure Z, so `log_z` and
-    `entropy` are the estimates of `LoopyBP`.
+    A run has converged if R-hat is at most 1.05, the effective sample size is at least 100, zeros
+    kept the chains from no possible state, and, on a small model, a short run of importance
+    sampling agrees. Sampling does not measure Z, so `log_z` and `entropy` are those of `LoopyBP`.
 
     Parameters
     ----------
     sweeps : int, optional
         The updates of every variable that each chain makes after its burn-in. By default from
-        1,000 for large models to 25,000 for small ones. It is rounded up to 20 equal batches.
+        1,000 for large models to 25,000 for small ones. It is rounded up to equal batches.
     burn_in : int, optional
         The sweeps before those, which are not counted; by default a fifth as many.
     chains : int, default 4
@@ -81,12 +84,11 @@ class Gibbs:
         return _BETHE.log_partition(query)
 
     def infer(self, query: Query) -> Posterior:
-        bethe, rng = _BETHE.infer(query.hurried(0.1)), query.generator()
-        seed = int(rng.integers(2**63))
-        chains = Chains(query, self.chains, np.random.default_rng(seed), bethe.flat_marginals)
+        bethe, origin = self._begin(query, query.generator())
+        chains = Chains(query, origin)
         burned, sweeps = chains.burn_in(*self._lengths(query))
         marginals, convergence = chains.run(sweeps)
-        details = _Replay(query, self.chains, seed, burned, sweeps, bethe)
+        details = _Replay(query, origin, burned, sweeps, bethe)
         return Posterior(
             query.variables,
             bethe.log_z,
@@ -102,7 +104,7 @@ class Gibbs:
         size = 4 * each * self.chains * len(query.fixed)
         require_memory(size, query.memory_limit, f"holding {count} samples")
         rows = np.tile(query.fixed, (each, self.chains, 1))
-        chains = Chains(query, self.chains, rng, _BETHE.infer(query.hurried(0.1)).flat_marginals)
+        chains = Chains(query, self._begin(query, rng)[1])
         burn_in, sweeps = self._lengths(query)
         sweeps = max(each, chains.burn_in(burn_in, max(sweeps, self.thin * each))[1])
         spacing = sweeps // each
@@ -114,19 +116,52 @@ class Gibbs:
         convergence = chains.run(sweeps, keep)[1]
         return Draws(rows.reshape(each * self.chains, -1)[:count], "gibbs", convergence)
 
+    def _begin(self, query: Query, rng: np.random.Generator) -> tuple[Posterior, Origin]:
+        states = query.factors.cardinalities.sum(dtype=float)
+        needed = 32 * (self.chains + 2) * states + 80 * len(query.factors.scope_variables)
+        require_memory(needed, query.memory_limit, "Gibbs sampling")
+        layout = Layout(query)
+        bethe = _BETHE.infer_on(query.hurried(0.1), layout)
+        starts = _scattered_starts(query, layout, bethe.flat_marginals, self.chains, rng)
+        return bethe, Origin(layout, starts, rng.integers(2**63, size=self.chains))
+
     def _lengths(self, query: Query) -> tuple[int, int]:
         sweeps = self.sweeps or min(25_000, max(1000, 10**7 // (1 + query.factors.factor_count)))
         return sweeps // 5 if self.burn_in is None else self.burn_in, sweeps
 
 
+class Origin(NamedTuple):
+    """All that decides the chains' draws."""
+
+    layout: Layout
+    starts: list[Ints]  # fewer than chains if zeros make them hard to find
+    seeds: Longs  # one for each chain
+
+
+def _scattered_starts(
+    query: Query, layout: Layout, guess: Floats, count: int, rng: np.random.Generator
+) -> list[Ints]:
+    """A peak, two opposite corners, which strong attraction keeps apart, and random ones.
+
+    The peak is for a heavy mode that is too narrow for a chain to find.
+    """
+    support = Support(query, layout.wiring.adjacency)
+    found = [climbed(query.hurried(0.1), support.find(guess))]
+    corners = [np.linspace(first, 1 - first, len(guess)) for first in (1, 0)]
+    while len(found) < count:
+        if (states := support.search(corners.pop() if corners else rng.random(len(guess)))) is None:
+            break
+        found.append(states)
+    return found
+
+
 class Chains:
     """Chains with a stream of random numbers each, so that the threads change no draw."""
 
-    def __init__(self, query: Query, count: int, rng: np.random.Generator, guess: Floats) -> None:
+    def __init__(self, query: Query, origin: Origin) -> None:
         self._query, self._starts = query, starts_of(query.factors.cardinalities)
-        needed = 96 * count * float(self._starts[-1]) + 80 * len(query.factors.scope_variables)
-        require_memory(needed, query.memory_limit, "Gibbs sampling")
-        wiring, free = Wiring(query.factors), np.flatnonzero(query.free).astype(np.int32)
+        wiring, count = origin.layout.wiring, len(origin.seeds)
+        free = np.flatnonzero(query.free).astype(np.int32)
         # Variables in a row are often neighbours. Apart, one draw need not wait for the last.
         stretch, offset = np.divmod(np.arange(len(free)), _STRETCH)
         self.free = free[np.argsort(2 * stretch + offset % 2, kind="stable")]
@@ -134,12 +169,9 @@ class Chains:
         self._kernel = Conditionals(wiring.adjacency, query.factors, self._support.unary, self.free)
         room = min(_ROUND_BYTES, query.memory_limit / 4) / (12 * count * (1 + len(free)))
         self._round = math.ceil(min(room, _ROUND_SECONDS / (wiring.seconds + 1e-7)))
-        self._streams = [
-            np.random.Generator(np.random.SFC64(s)) for s in rng.integers(2**63, size=count)
-        ]
-        found = self._scattered_starts(guess)
-        self._states = [found[chain % len(found)].copy() for chain in range(count)]
-        self._is_scattered = len(found) == count
+        self._streams = [np.random.Generator(np.random.SFC64(seed)) for seed in origin.seeds]
+        self._states = [states.copy() for states in islice(cycle(origin.starts), count)]
+        self._is_scattered = len(origin.starts) == count
         self._counts = np.zeros((count, self._starts[-1]), np.int32)
         self._uniforms = np.empty((count, self._round, len(free)))
         self._drawn = np.empty(self._uniforms.shape, np.int32)
@@ -160,7 +192,7 @@ class Chains:
 
     def run(self, sweeps: int, observe: Observer | None = None) -> tuple[Floats, Convergence]:
         """Run at least `sweeps` more. Returns the frequency of each state in them, end to end."""
-        batches = min(_BATCHES, max(4, sweeps + sweeps % 2))
+        batches = min(_BATCHES, max(4, sweeps // 20 * 2))  # a tally costs several sweeps
         length, done = math.ceil(sweeps / batches), 0
         tally = Tally(len(self._states), self._starts[-1], batches, length)
         self._counts[:] = 0
@@ -176,21 +208,8 @@ class Chains:
         marginals = tally.frequencies()
         mark_observed(self._query, marginals)
         r_hat, effective = tally.diagnostics()
-        return marginals, Convergence(self._doubt(r_hat, effective), done, None, r_hat, effective)
-
-    def _scattered_starts(self, guess: Floats) -> list[Ints]:
-        """A likely one, two opposite corners, which strong attraction keeps apart, and random ones.
-
-        There are fewer than chains if zeros make them hard to find.
-        """
-        corners = [np.linspace(first, 1 - first, len(guess)) for first in (1, 0)]
-        found = [self._support.find(guess)]
-        for chain, stream in enumerate(self._streams[1:], 1):
-            taste = corners[chain - 1] if chain <= 2 else stream.random(len(guess))
-            if (states := self._support.search(taste)) is None:
-                break
-            found.append(states)
-        return found
+        doubt = self._doubt(r_hat, effective) or _disagreement(self._query, marginals, effective)
+        return marginals, Convergence(doubt, done, None, r_hat, effective)
 
     def _advance(self, workers: Workers, most_sweeps: int) -> int:
         """Run every chain for a round, and return how many sweeps that was."""
@@ -236,13 +255,28 @@ class Chains:
         return False
 
 
+def _disagreement(query: Query, marginals: Floats, effective: float) -> str | None:
+    """Chains cannot tell that they all lack a mode. On a small model, another sampler can."""
+    if least_seconds(query) > _SECOND_OPINION_SECONDS / 50 or not query.time_left:
+        return None
+    with suppress(IntractableError):
+        whole = Prepared(unplanned(query), query.fixed)
+        other = _SECOND_OPINION.infer_prepared(query, whole, _SECOND_OPINION_SECONDS)
+        error = 0.5 * math.sqrt(1 / effective + 1 / (other.effective_sample_size or 1))
+        if (gap := np.abs(marginals - other.flat_marginals).max(initial=0)) > 5 * error:
+            return (
+                f"a probability is {gap:.2g} away from that of importance sampling, so the chains "
+                'have probably missed a mode. Try "importance" or "auto"'
+            )
+    return None
+
+
 @dataclass
 class _Replay:
     """The `Details` of a run. It keeps no draws, and makes the same ones again to count a joint."""
 
     query: Query
-    chains: int
-    seed: int
+    origin: Origin
     burned: int
     sweeps: int
     bethe: Posterior
@@ -252,9 +286,7 @@ class _Replay:
 
     def joint(self, scope: list[int]) -> Floats:
         query = self.query._replace(deadline=math.inf)
-        joint = empty_joint(query, scope)
-        rng = np.random.default_rng(self.seed)
-        chains = Chains(query, self.chains, rng, self.bethe.flat_marginals)
+        joint, chains = empty_joint(query, scope), Chains(query, self.origin)
         columns = [np.flatnonzero(chains.free == variable) for variable in scope]
 
         def count(first: int, drawn: Ints) -> None:

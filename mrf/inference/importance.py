@@ -16,7 +16,7 @@ from mrf.engine import tables
 from mrf.engine.factors import Floats, Ints, Longs, starts_of
 from mrf.engine.workers import Workers
 from mrf.errors import IntractableError
-from mrf.inference.approximation import Approximation, empty_joint, steps
+from mrf.inference.approximation import Approximation, climbed, empty_joint, steps
 from mrf.inference.memory import require_memory
 from mrf.inference.mini_bucket import MiniBucket, Relaxation
 from mrf.inference.mixing import FEWEST_EFFECTIVE
@@ -28,6 +28,7 @@ _SECONDS_PER_LINK = 2e-8  # for one particle, and one variable of one factor
 _POPULATION, _MOST_POPULATION_STATES = 512, 2**21
 _KEPT_STATES, _MOST_KEPT = 2**22, 2**15  # for joints and the entropy
 _EFFECTIVE_PER_NAT = 4
+_RARE = 0.02  # of an even share of its variable's probability
 _MOST_PARTICLES, _DEFAULT_SECONDS = 2**20, 2  # by default
 _GRACE_SECONDS = 1  # past the deadline, for a population that is under way
 _MOST_VARIABLES = 50_000  # beyond this, all of a population descends from one particle
@@ -37,10 +38,11 @@ _MOST_VARIABLES = 50_000  # beyond this, all of a population descends from one p
 class ImportanceSampling(Approximation):
     """Draw assignments from mini-buckets and weigh them, which corrects the mini-buckets' error.
 
-    Its estimate of Z is unbiased, and the marginals tend to the exact ones. It suits models of up
-    to some thousands of variables, with or without zeros, and refuses more than 50,000. A run has
+    Its estimates of Z and of the marginals tend to the exact ones. It suits models of up to
+    some thousands of variables, with or without zeros, and refuses more than 50,000. A run has
     converged if the effective sample size is at least 100, and at least 4 times the gap between
-    log Z and the mini-buckets' upper bound, which it also gives.
+    log Z and the mini-buckets' upper bound, which it also gives; and if local search finds no
+    mode that the draws lack. Such a mode is added to the answer.
 
     Parameters
     ----------
@@ -104,12 +106,25 @@ class ImportanceSampling(Approximation):
         )
         particles = self.particles or max(fewest, min(_MOST_PARTICLES, affordable))
         seed, pool = int(rng.integers(2**62)), _Pool(query, relaxation.bound, kept, rng)
-        _fill(pool, query, relaxation, size, range(seed, seed + math.ceil(particles / size)))
+        seeds = range(seed, seed + math.ceil(particles / size))
+        _fill(pool, query.hurried(0.9), relaxation, size, seeds)
         if pool.log_sum == -math.inf:
             raise IntractableError(
                 "importance sampling drew no assignment of positive weight within its limits. "
                 '"bp" needs none'
             )
+        if not relaxation.is_exact and (unseen := _unseen_peak(pool, query)) is not None:
+            with suppress(IntractableError, TimeoutError):
+                guide = method.run(unseen.hurried(0.5), 0.03 * seconds)
+                pool.add_unseen(
+                    _draw(
+                        unseen,
+                        guide,
+                        size,
+                        seeds.stop,
+                        lambda: time.monotonic() < query.deadline + _GRACE_SECONDS,
+                    )
+                )
         return pool
 
 
@@ -136,6 +151,17 @@ def _fill(pool: _Pool, query: Query, relaxation: Relaxation, size: int, seeds: r
                     pool.add(population)
         finally:
             cutoff = -math.inf  # so that Ctrl-C need not wait for the other threads
+
+
+def _unseen_peak(pool: _Pool, query: Query) -> Query | None:
+    """The query given those states of a peak that the pool holds to be rare, if there are any.
+
+    A guide can hide a mode from all particles alike, and their weights do not show that.
+    """
+    counts = query.factors.cardinalities
+    peak = climbed(query.hurried(0.5), pool.heaviest)
+    is_rare = pool.marginals[starts_of(counts)[:-1] + peak] < _RARE / counts
+    return query._replace(fixed=np.where(is_rare, peak, query.fixed)) if is_rare.any() else None
 
 
 class _Population(NamedTuple):
@@ -215,6 +241,7 @@ class _Pool:
         self.bound, self.draws = bound, np.empty((kept, len(query.fixed)), np.int32)
         self.marginals = np.zeros(query.factors.cardinalities.sum())
         self._rng, self._count, self.log_sum, self._concentration = rng, 0, -math.inf, 0.0
+        self.heaviest, self._has_missed = query.fixed, False
 
     def add(self, population: _Population | None) -> None:
         self._count += 1
@@ -225,11 +252,20 @@ class _Pool:
         self.marginals = (1 - share) * self.marginals + share * population.marginals
         self._concentration *= (1 - share) ** 2
         self._concentration += share**2 * population.concentration
+        if share >= 0.5:
+            self.heaviest = population.particles[population.weights.argmax()].copy()
         kept = len(self.draws)
         rows = self._rng.choice(kept, self._rng.binomial(kept, share), replace=False)
         if len(rows):
             chosen = _resample(population.weights, len(rows), self._rng)
             self.draws[rows] = population.particles[chosen]
+
+    def add_unseen(self, population: _Population | None) -> None:
+        """Take in assignments that all populations lack, if they weigh too much for that."""
+        if population is not None and population.log_z > self.log_z + math.log(2 * _RARE):
+            self._has_missed, log_z = True, population.log_z + math.log(self._count)
+            self.add(population._replace(log_z=log_z))
+            self._count -= 1
 
     @property
     def log_z(self) -> float:
@@ -240,11 +276,15 @@ class _Pool:
         # Under a loose bound, the guide is more likely to hide a mode from all particles alike.
         effective = 1 / self._concentration
         needed = max(FEWEST_EFFECTIVE, _EFFECTIVE_PER_NAT * (self.bound - self.log_z))
-        doubt = (
-            f"the effective sample size is {effective:.0f} (at least {needed:.0f} is good). "
-            "Raise particles, time_limit or memory_limit"
-        )
-        return Convergence(doubt if effective < needed else None, effective_sample_size=effective)
+        doubt = None
+        if effective < needed:
+            doubt = (
+                f"the effective sample size is {effective:.0f} (at least {needed:.0f} is good). "
+                "Raise particles, time_limit or memory_limit"
+            )
+        elif self._has_missed:
+            doubt = "its draws missed a mode that a search found. Raise time_limit or memory_limit"
+        return Convergence(doubt, effective_sample_size=effective)
 
 
 @dataclass

@@ -9,19 +9,16 @@ import numpy as np
 
 from mrf.engine.approximate.mean_field import Product
 from mrf.engine.approximate.wiring import Wiring
-from mrf.engine.factors import Floats, Ints, starts_of
+from mrf.engine.factors import Floats, starts_of
 from mrf.engine.spans import even_spans
-from mrf.inference.approximation import Approximation, Iterative, empty_joint
+from mrf.inference.approximation import Approximation, Iterative, climbed, empty_joint
 from mrf.inference.beliefs import Layout
-from mrf.inference.incumbent import Incumbent
-from mrf.inference.local_search import Climb
 from mrf.inference.loopy import LoopyBP
 from mrf.inference.query import Query
 from mrf.inference.results import Posterior
 from mrf.inference.support import Support
 
 _FIRST_GUESS = LoopyBP(max_iterations=30, tolerance=1e-3)
-_MOST_FACTORS_TO_CLIMB = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +43,7 @@ class MeanField(Iterative, Approximation):
     def improve(self, query: Query, wiring: Wiring, guess: Floats) -> Posterior:
         """The same from a guess at the marginals, end to end."""
         support, corner = Support(query, wiring.adjacency), np.zeros_like(guess)
-        states = _climbed(query.hurried(0.3), support.find(guess))
+        states = climbed(query.hurried(0.3), support.find(guess))
         corner[starts_of(query.factors.cardinalities)[:-1] + states] = 1
         if support.is_constrained:
             return self._ascend(query, wiring, support, corner)
@@ -70,19 +67,6 @@ class MeanField(Iterative, Approximation):
             exact=False,
             convergence=convergence,
         ).bounded(lower=bound)
-
-
-def _climbed(query: Query, states: Ints) -> Ints:
-    """An assignment that is no worse. The bound starts at its score."""
-    if query.factors.factor_count > _MOST_FACTORS_TO_CLIMB or not query.factors.is_dense:
-        return states  # local search would take long, or write out structured tables
-    best = Incumbent(query)
-    best.offer(states)
-    climb = Climb(best)
-    climb.descend(states)
-    while climb.iterations < 2 and climb.advance():
-        pass
-    return best.states
 
 
 class _ProductDetails:

@@ -8,6 +8,7 @@ from mrf.engine.factors import Floats, Ints
 
 LARGEST_R_HAT = 1.05
 FEWEST_EFFECTIVE = 100
+_AT_ONCE = 2**13  # states, whose temporary arrays stay in the cache
 
 
 class Tally:
@@ -35,14 +36,20 @@ class Tally:
         is the variance of one draw over that of the mean, which the batch means estimate.
         """
         mean = self.frequencies()
+        slices = (slice(first, first + _AT_ONCE) for first in range(0, len(mean) + 1, _AT_ONCE))
+        r_hats, sizes = zip(*(self._diagnose(some, mean[some]) for some in slices), strict=True)
+        return max(r_hats) or 1.0, min(sizes)
+
+    def _diagnose(self, states: slice, mean: Floats) -> tuple[float, float]:
         varies = (mean > 0) & (mean < 1)
         if not varies.any():
-            return 1.0, float(self._draws)
+            return 0.0, float(self._draws)
         mean, n = mean[varies], self._batches * self._batch_length // 2
-        halves = self._halves.reshape(-1, len(varies)).compress(varies, axis=1) / n
+        halves = self._halves[..., states].reshape(-1, len(varies)).compress(varies, axis=1) / n
         within, between = (halves * (1 - halves)).mean(0), halves.var(0, ddof=1)
         batches = self._draws // self._batch_length
-        error = (self._squares[varies] / self._batch_length**2 / batches - mean**2) / (batches - 1)
+        squares = self._squares[states][varies] / self._batch_length**2
+        error = (squares / batches - mean**2) / (batches - 1)
         with np.errstate(divide="ignore"):
             r_hat = np.sqrt((n - 1) / n * (1 + between / within))
         # Where the chains disagree, their batches are not independent.

@@ -187,8 +187,7 @@ def test_a_structured_factor_acts_as_its_table(structure, monkeypatch):
         dense.add_factor(factor)
     for name in ("expand_tables", "expand_factor"):
         monkeypatch.delattr(tables, name)
-    mrf.infer(model, method="mean_field")
-    monkeypatch.setattr("mrf.inference.mean_field._MOST_FACTORS_TO_CLIMB", 0)  # the same start
+    monkeypatch.setattr("mrf.inference.approximation._MOST_ENTRIES_TO_CLIMB", 0)  # as if large
     loopy = [mrf.LoopyBP(max_iterations=5), mrf.TreeReweighted(max_iterations=5)]
     samplers = [mrf.Gibbs(sweeps=20), mrf.ImportanceSampling(particles=9, largest_table=1)]
     for method in [*loopy, mrf.MeanField(max_iterations=3), mrf.MiniBucket(), *samplers]:
@@ -207,6 +206,8 @@ def test_a_structured_factor_may_have_too_many_states_for_a_table():
     posterior = mrf.infer(model, {0: 7}, method="bp")
     assert posterior.marginal(1).argmax() == 7
     assert mrf.most_probable(model, {0: 7}, method="bp").states.tolist() == [7, 7, 7]
+    for method in ("mean_field", mrf.Gibbs(sweeps=20, chains=1)):
+        assert mrf.infer(model, {0: 7}, method=method).marginal(0)[7] == 1
 
 
 def test_expected_counts_are_the_gradient_of_the_bethe_estimate():
@@ -215,7 +216,27 @@ def test_expected_counts_are_the_gradient_of_the_bethe_estimate():
         graph = BeliefGraph(query, mrf.LoopyBP(tolerance=1e-12))
         graph, values = pickle.loads(pickle.dumps(graph)), graph.dense_factors.values
         step = 1e-5 * np.random.default_rng(seed).normal(size=len(values))
-        up, down = (graph.with_values(values + s).log_partition(query.fixed) for s in (step, -step))
+        up, down = (
+            graph.with_values(values + s).expected_counts(query.fixed)[0] for s in (step, -step)
+        )
         counts = graph.expected_counts(query.fixed)[1]
         assert graph.convergence.doubt is None
         assert (up - down) / 2 == pytest.approx(counts @ step, abs=1e-11)
+
+
+@pytest.mark.parametrize("states", [2, 3])
+def test_each_connected_component_counts_as_often_as_asked(states):
+    grids = [random_grid(3, states, seed) for seed in range(2)]
+    both = mrf.FactorGraph([states] * 18)
+    for first, grid in zip((0, 9), grids, strict=True):
+        for factor in grid.factors:
+            both.add_factor([first + v for v in factor.scope], log=factor.log_table)
+    one, other, whole = (
+        Query.of(grids[0]).given({4: 1}),
+        Query.of(grids[1]),
+        Query.of(both).given({4: 1}),
+    )
+    parts = [BeliefGraph(query).expected_counts(query.fixed) for query in (one, other)]
+    log_z, counts = BeliefGraph(whole).expected_counts(whole.fixed, np.repeat([0.25, 3.0], 9))
+    assert log_z == pytest.approx(0.25 * parts[0][0] + 3 * parts[1][0])
+    np.testing.assert_allclose(counts, np.r_[0.25 * parts[0][1], 3 * parts[1][1]], atol=1e-6)

@@ -135,6 +135,42 @@ def test_chains_that_all_slide_into_one_lesser_mode_have_not_converged():
         mrf.sample(model, 10, method=mrf.Gibbs(sweeps=100), seed=0)
 
 
+def needle(height, others=0):
+    """Twelve variables lean to 0, but all 1 has this much more log weight than all 0."""
+    model, logs = mrf.FactorGraph([2] * (12 + others)), np.zeros((2,) * 12)
+    logs[(1,) * 12] = 36 + height
+    flipped = np.arange(12) % 2  # so that neither is a corner
+    model.add_factor(range(12), log=np.flip(logs, np.flatnonzero(flipped)))
+    model.add_factors(np.arange(12)[:, None], log=3 * np.eye(2)[flipped])
+    model.add_factors([(0, 1), (1, 2), (0, 2)], [[1, 1], [1, 1]])
+    return model
+
+
+@pytest.mark.parametrize(("height", "others", "sign"), [(3, 1000, "R-hat"), (-0.2, 0, "missed")])
+def test_chains_that_lack_a_narrow_mode_have_not_converged(height, others, sign):
+    model = needle(height, others)
+    assert mrf.infer(model).marginal(0)[1] > 0.3
+    for seed in range(3):
+        with pytest.warns(mrf.ConvergenceWarning, match=sign):
+            mrf.infer(model, method=mrf.Gibbs(sweeps=1000), seed=seed)
+
+
+@pytest.mark.filterwarnings("ignore::mrf.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [5, 10, 17, 40])
+def test_importance_sampling_finds_a_mode_that_its_guide_hides(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.integers(8, 17)
+    model, pairs = mrf.FactorGraph([2] * count), np.transpose(np.triu_indices(count, 1))
+    strength = rng.choice([1, 3, 10])
+    model.add_factors(pairs, mrf.Potts(strength * rng.normal(size=len(pairs))))
+    model.add_factors(np.arange(count)[:, None], log=strength * rng.normal(size=(count, 2)))
+    method, truth = mrf.ImportanceSampling(particles=4000, largest_table=8), mrf.infer(model)
+    found = mrf.infer(model, method=method, seed=seed)
+    assert not found.converged
+    assert found.log_z == pytest.approx(truth.log_z, abs=0.5)  # the guide alone: 9 to 38 off
+    assert (found.marginals.argmax(1) == truth.marginals.argmax(1)).all()
+
+
 def test_the_log_z_of_gibbs_warns_when_bp_has_not_converged():
     rng = np.random.default_rng(0)
     model = mrf.grid_model(rng.normal(size=(12, 12, 2)), mrf.Potts(10 * rng.normal(size=264)))
