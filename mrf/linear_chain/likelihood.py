@@ -48,7 +48,8 @@ class Likelihood:
         running = self._advance(self._shards, weights, begins=True)
         while running:
             running = self._advance(running, weights, begins=False)
-        self._workers.map(self._add_gradients, range(0, len(weights), _SUM_SPAN))
+        if len(self._shards) > 1:
+            self._workers.map(self._add_gradients, range(0, len(weights), _SUM_SPAN))
         return sum(shard.loss for shard in self._shards), self._shards[0].gradient
 
     def _advance(self, shards: list[Shard], weights: Floats, begins: bool) -> list[Shard]:

@@ -59,10 +59,11 @@ def resolve_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if given["template"] is not None:  # as in CRF++
         options |= {"all_possible_states": True, "all_possible_transitions": True}
     for name, value in given.items():
-        users = [other for other, defaults in DEFAULTS.items() if name in defaults]
-        if value is not None and name in options:
+        if value is None:
+            continue
+        if name in options:
             options[name] = _checked(name, value, options[name])
-        elif value is not None and users:
+        elif users := [other for other, defaults in DEFAULTS.items() if name in defaults]:
             raise ModelError(f"{name} belongs to {' and '.join(users)}, not to {algorithm}")
     return options | {"algorithm": algorithm}
 

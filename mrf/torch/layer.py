@@ -179,9 +179,9 @@ class CRF(nn.Module):
         if shapes != [(count, count), (count,), (count,)]:
             raise ModelError(f"{', '.join(_PARAMETERS)} have the shapes {shapes}, for {count} tags")
         if self._rules is not None:
-            barred = torch.from_numpy(self._rules < 0).to(self.transitions.device)
+            barred = self._rules < 0
             parameters = [
-                parameter.masked_fill(flags, -np.inf)
+                parameter.masked_fill(torch.from_numpy(flags).to(parameter.device), -np.inf)
                 for parameter, flags in zip(parameters, (barred[:-2], *barred[-2:]), strict=True)
             ]
         rows = self._swapped(emissions)

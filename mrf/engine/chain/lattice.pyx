@@ -24,6 +24,7 @@ from mrf.engine.workers import end_if_abandoned
 cdef enum:
     IDLE = -1  # in the schedule: this stream, and those after it, have no token
     BLOCK_TOKENS = 512
+    BLOCK_CELLS = 1 << 15  # which bounds a block sooner when there are many labels
     WORK_BETWEEN_SIGNALS = 1 << 27
 
 include "lattice_products.pxi"
@@ -59,7 +60,8 @@ cdef class Lattice:
         With a table for each token, a block is one sequence.
         """
         cdef int64_t i, end = first + 1 if self.stride else first
-        while not self.stride and end < last and starts[end] - starts[first] < BLOCK_TOKENS:
+        cdef int64_t enough = min(<int64_t>BLOCK_TOKENS, 1 + BLOCK_CELLS // self.width)
+        while not self.stride and end < last and starts[end] - starts[first] < enough:
             end = min(last, end + STREAMS)
         self.count, self.tokens = end - first, starts[end] - starts[first]
         cdef int64_t rows = self.tokens * self.width, tables = self.tokens * self.stride
