@@ -214,6 +214,46 @@ def test_plain_text(entities):
     assert record["spans"] == [{"start": 3, "stop": 5, "type": "LOC", "text": "New York"}]
 
 
+@pytest.mark.parametrize(
+    ("text", "sentences"),
+    [
+        ("Hello!\nThanks.\n", [["Hello", "!"], ["Thanks", "."]]),
+        ("Mr.\nBorn\nsings\n.\n", [["Mr.", "Born", "sings", "."]]),
+        ("Title:\tMax Born lived\n", [["Title", ":", "Max", "Born", "lived"]]),
+        (
+            "It was cold\tWe left\nRain\tWe ran\n",
+            [["It", "was", "cold", "We", "left"], ["Rain", "We", "ran"]],
+        ),
+        ("Max\tnoun\nsings\tverb\n", [["Max", "sings"]]),
+        ("Max NNP\nBorn NNP\nsings VBZ\n\nOslo NNP\n", [["Max", "Born", "sings"], ["Oslo"]]),
+        ("Oslo B-LOC\n", [["Oslo"]]),
+    ],
+)
+def test_text_is_told_from_columns(entities, text, sentences):
+    lines = run("tag", entities, "--format", "jsonl", stdin=text).splitlines()
+    assert [json.loads(line)["tokens"] for line in lines] == sentences
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My blood is type O\n",
+        "It was cold\nWe flew home\n\nThey ran away\nShe sings well\n",
+        "Max Born\nAda Lovelace\n\nEmmy Noether\nAlan Turing\n\n" * 20,
+        "Visit the USA\nLeave the UK\n\nJoin the EU\nSee the UN\n",
+        "Yes\nNo\nYes\nNo\nYes\nMax Born\n",
+    ],
+)
+def test_text_that_may_be_columns_is_refused(entities, text):
+    assert "--input-format text" in refusal("tag", entities, stdin=text)
+
+
+def test_words_are_not_taken_for_parts_of_speech():
+    train(CHUNKS)
+    assert "takes only columns" in refusal("tag", "model", stdin="dogs bark\ncats purr\n")
+    assert run("tag", "model", stdin="dogs NN\nbark VB\n") == "dogs NN B-NP\nbark VB O\n"
+
+
 def test_confidences_and_best_paths_agree_with_enumeration(entities):
     crf, words = mrf.io.read_crf(entities), ["Bank", "of", "Oslo"]
     paths = {path: crf.probability(words, path) for path in product(crf.classes_, repeat=3)}
@@ -257,6 +297,29 @@ def test_segmentation_from_labelled_characters(text):
     train(text)
     assert run("tag", "model", stdin="我喜欢\n") == "我 喜欢\n"
     assert "F1         100.00" in run("eval", "model", "-", stdin=text)
+
+
+def test_no_cut_falls_inside_a_letter_or_an_emoji():
+    train("我 你 他 她\n", "--segment")  # it cuts everywhere
+    family, scotland = "👩\u200d👩\u200d👧", "🏴\U000e0067\U000e0062\U000e007f"
+    units = [
+        "e\u0301\u0323",
+        "我",
+        family,
+        "👍🏽",
+        "🇳🇴",
+        "🇯🇵",
+        scotland,
+        "1\ufe0f\u20e3",
+        "น้ำ",
+        "कि",
+    ]
+    units += ["\u1112\u1161\u11ab", "葛\U000e0100", "❤\ufe0f\u200d🔥"]
+    text = f"{''.join(units)}\n\u0301我 \u0301\n"
+    assert run("tag", "model", stdin=text) == f"{' '.join(units)}\n\u0301 我 \u0301\n"
+    assert (
+        json.loads(run("tag", "model", "--format", "jsonl", stdin="".join(units)))["words"] == units
+    )
 
 
 def test_a_full_stop_that_is_a_label_does_not_make_text_a_corpus():

@@ -1,5 +1,7 @@
 import gzip
 import io
+import random
+import re
 import sys
 
 import pytest
@@ -140,6 +142,19 @@ def test_formats_that_look_alike(read, text, format):
     assert read(text).layout.format == format
 
 
+def test_crfsuite_attributes_follow_their_grammar(read):
+    rng = random.Random(0)
+    fields = ["".join(rng.choices("w:::\\.-+e0012 ", k=rng.randint(1, 7))) for _ in range(5000)]
+    valued = r"((?:\\.|[^\\])*):([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)? *"
+    expected = {}
+    for field in fields:
+        name, value = match.groups() if (match := re.fullmatch(valued, field)) else (field, None)
+        if abs(value := float(value or 1)) <= 1e30:
+            expected[field] = {re.sub(r"\\([\\:])", r"\1", name): value, "z": 2}
+    text = "".join(f"A\t{field}\tz:2\n" for field in expected)
+    assert read(text, format="crfsuite").sentences == [list(expected.values())]
+
+
 def test_a_long_run_of_digits_in_a_name(read):
     name = "x:" + "1" * 200_000 + "z"
     assert read(f"A\t{name}\n").sentences == [[{name: 1}]]
@@ -211,6 +226,7 @@ def test_plain_text_is_cut_as_the_corpus_was():
     text = "“Mr. Li’s (U.K.) e-mail isn't $3.50...” L'eau, o'clock #tag"
     expected = "“ Mr. Li ’s ( U.K. ) e-mail is n't $ 3.50 ... ” L' eau , o'clock #tag"
     assert tokeniser.spaced(text) == expected
+    assert tokeniser.spaced("‼\ufe0f (*\ufe0f\u20e3)") == "‼\ufe0f ( *\ufe0f\u20e3 )"
 
 
 def test_the_public_corpora(data):

@@ -34,7 +34,6 @@ def command(
     from mrf.cli.scores import as_data, headline, reports
     from mrf.io.corpora.conventions import Conventions, check_scorable
     from mrf.io.corpora.reader import labelled_blocks
-    from mrf.io.corpora.tagging import encode
 
     crf = load_tagger(model)
     tagger, conventions = crf.fitted_model(), Conventions.of(crf)
@@ -42,7 +41,7 @@ def command(
     gold: list[list[Any]] = []
     found: list[list[str]] = []
     for block in labelled_blocks(sample, pieces, layout):
-        states = tagger.decode(encode(tagger, block), jobs)
+        states = tagger.decode(block.encoded(tagger), jobs)
         gold += block.labels()
         found += block.by_sentence([conventions.labels[state] for state in states.tolist()])
     check_scorable(corpus, gold, conventions.labels)

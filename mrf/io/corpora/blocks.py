@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from mrf.engine.string_table import StringTable
 from mrf.io.corpora import fields
 from mrf.io.corpora.pieces import Piece
 from mrf.linear_chain.sentences import Sentences
+
+if TYPE_CHECKING:
+    from mrf.engine.chain.corpus import Corpus
+    from mrf.linear_chain.tagger import Tagger
 
 SPACES, TABS, CHARACTERS = range(3)  # where `fields.split` cuts
 
@@ -51,6 +55,10 @@ class Block(ABC):
     def sentences(self) -> Sentences | list[Any]:
         """The input of a CRF."""
         return self._interned(self.layout.columns)
+
+    def encoded(self, model: Tagger) -> Corpus:
+        """The sentences by a model's attributes."""
+        return model.encoder().encode(self.sentences())
 
     def labels(self) -> list[list[Any]]:
         """The labels that the file gives."""

@@ -13,13 +13,14 @@ from mrf.io.corpora.blocks import Layout
 from mrf.io.corpora.pieces import PIECE_BYTES, Piece, name_of, read_lines
 from mrf.io.corpora.reader import UNLABELLED, Columns, LabelledCorpus, choose_layout
 from mrf.io.corpora.sample import Sample
-from mrf.io.corpora.tokeniser import marked_tokens
+from mrf.io.corpora.tokeniser import Tokeniser, marked_tokens
 from mrf.linear_chain.crf import CRF
 from mrf.linear_chain.spans import split_label
 from mrf.linear_chain.template import Template
 from mrf.model.variables import brief
 
 METADATA_KEY = "corpus"
+_TELLING_ROWS = 20  # so many do not look like columns by chance
 _UPOS = "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
 
 
@@ -134,12 +135,35 @@ class Conventions:
             return "slash"
         candidates = (-1, *range(1, sample.width), *(c for c in self.label if c == 0))
         has_labels = sample.width > 1 and sample.label_column(self.labels, candidates) is not None
-        if has_labels:
-            return "conll"
         if labelled:
-            return sample.labelled_format(True) if self.segments else "conll"
-        is_table = sample.is_table() or (sample.is_regular and sample.width == self.needed)
-        return "conll" if is_table and (sample.has_characters() or not self.characters) else "text"
+            return sample.labelled_format(True) if self.segments and not has_labels else "conll"
+        return self._columns_or_text(sample, has_labels)
+
+    def _columns_or_text(self, sample: Sample, has_labels: bool) -> str:
+        """Lines of text can have equally many words, and can end in a word that is also a label."""
+        is_long = len(sample.rows) >= _TELLING_ROWS
+        if has_labels and (is_long or sample.width == (self.width or self.needed + 1)):
+            return "conll"
+        if self.characters and not (has_labels or sample.has_characters()):
+            return "text"
+        if sample.is_tabbed():
+            return "conll"
+        if not (sample.rows and sample.is_regular):
+            return "text"
+        if sample.width == 1:
+            words, spaced = [row[0] for row in sample.rows], Tokeniser(self.marked_tokens).spaced
+            return (
+                "text" if 2 * sum(spaced(word) != word for word in words) > len(words) else "conll"
+            )
+        if not (has_labels or sample.has_sentences() or sample.width == self.needed):
+            return "text"
+        is_tagged = sample.width == self.needed and all(row[-1].isupper() for row in sample.rows)
+        if is_tagged or sample.has_tag_column() or (is_long and self.needed > 1):
+            return "conll"
+        advice = "give --input-format conll or --input-format text"
+        if self.needed > 1:
+            advice = "the model takes only columns; for those, give --input-format conll"
+        raise sample.error(f"its lines of {sample.width} words may be text or columns: {advice}")
 
     def _conllu_columns(
         self, sample: Sample, label_column: Columns, columns: Columns, segment: bool

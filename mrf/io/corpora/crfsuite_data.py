@@ -5,19 +5,26 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mrf.engine.chain.corpus import Attributes, Corpus
 from mrf.engine.factors import Floats, Ints
+from mrf.engine.string_table import StringTable
+from mrf.errors import FormatError
+from mrf.io.corpora import fields
+from mrf.io.corpora.attributes import AttributeLines
 from mrf.io.corpora.blocks import Block, Edit, Layout, appended, starts_of_runs
 from mrf.io.corpora.pieces import BLANK_LINE, Piece
 
+if TYPE_CHECKING:
+    from mrf.linear_chain.tagger import Tagger
+
 _ESCAPE = re.compile(r"\\([\\:])")
-_VALUED = re.compile(
-    r"((?:\\.|[^\\])*):([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)? *", re.ASCII
-)
+_WEIGHT = re.compile(rb"@weight:(?<![^\n]@weight:)([^\t\n]*)\t?")
+_LARGEST_VALUE = 1e30  # as for the items that a CRF takes in Python
 
 
 class CrfsuiteBlock(Block):
@@ -27,65 +34,85 @@ class CrfsuiteBlock(Block):
 
     def __init__(self, piece: Piece, layout: Layout) -> None:
         super().__init__(piece, layout)
-        self._items: list[list[str] | dict[str, float]] = []
-        self._labels: list[str | None] = []
-        self._attribute = cache(_attribute)
-        lines, groups, weights, group = [], [], {}, 0
-        for number, line in enumerate(self.text.decode().split("\n")):
-            if line.startswith("@weight:"):
-                declaration, _, line = line.partition("\t")
-                weights[group] = self._weight(number, declaration)
-            elif not line.strip(" \t"):
-                group += 1
-            if line.strip(" \t"):
-                self._add_token(number, line)
-                lines.append(number)
-                groups.append(group)
-        self._weights = [weights.get(group, 1.0) for group in dict.fromkeys(groups)]
-        self._lines, self.starts = lines, starts_of_runs(np.array(groups, np.int64))
+        ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
+        firsts = np.append(0, ends + 1)[:-1]
+        declared = {int(ends.searchsorted(m.start())): m for m in _WEIGHT.finditer(self.text)}
+        firsts[list(declared)] = [match.end() for match in declared.values()]
+        self._parsed = parsed = AttributeLines(self.text, firsts, ends)
+        is_break = parsed.label_ends < 0
+        self._lines = lines = np.flatnonzero(~is_break)
+        is_break[list(declared)] = False
+        groups = np.cumsum(is_break, dtype=np.int64)
+        self.starts, self._ends = starts_of_runs(groups[lines]), ends[lines]
+        self.cells = np.column_stack([firsts, parsed.label_ends])[lines, None]
+        self._attribute_starts = np.append(0, parsed.starts[lines + 1])
+        weights = {groups[line]: self._weight(line, match[1]) for line, match in declared.items()}
+        self._weights = [weights.get(group, 1.0) for group in groups[lines[self.starts[:-1]]]]
+        self._check()
 
-    def _weight(self, number: int, declaration: str) -> float:
-        name, weight = _attribute(declaration)
-        if name != "@weight" or not 0 <= weight < math.inf:
-            raise self.piece.error(number, f"{declaration!r:.60} is not a weight of 0 or more")
-        return weight
+    def _weight(self, line: int, text: bytes) -> float:
+        try:
+            if 0 <= (weight := float(text.strip() or 1)) < math.inf:
+                return weight
+        except ValueError:
+            pass
+        declaration = f"@weight:{text.decode()}"
+        raise self.piece.error(line, f"{declaration!r:.60} is not a weight of 0 or more")
 
-    def _add_token(self, number: int, line: str) -> None:
-        label, _, rest = line.partition("\t")
-        if " " in label.strip() and not rest:
-            raise self.piece.error(number, "a label and its attributes have tabs between them")
-        self._labels.append(_ESCAPE.sub(r"\1", label.strip(" ")) or None)
-        names = list(filter(None, rest.rstrip(" ").split("\t")))
-        if ":" not in rest and "\\" not in rest:
-            self._items.append(names)
-            return
-        values: dict[str, float] = {}
-        for name, value in map(self._attribute, names):
-            values[name] = values.get(name, 0.0) + value
-        if not math.isfinite(sum(values.values())):
-            raise self.piece.error(number, "a value is too large")
-        self._items.append(values)
+    def _check(self) -> None:
+        for token in np.flatnonzero(np.diff(self._attribute_starts) == 0):
+            if b" " in self.text[slice(*self.cells[token, 0])].strip():
+                cause = "a label and its attributes have tabs between them"
+                raise self.piece.error(self._lines[token], cause)
+        if (values := self._parsed.values) is not None:
+            for attribute in np.flatnonzero(np.abs(values) > _LARGEST_VALUE)[:1]:
+                line = int(self._parsed.starts.searchsorted(attribute, "right")) - 1
+                raise self.piece.error(line, "a value is too large; the most is 1e30")
+
+    def encoded(self, model: Tagger) -> Corpus:
+        """A file that opens with no known attribute is in another format, and is refused."""
+        ids = self._parsed.ids(model.attributes, False)
+        if self.starts[-1] and self.piece.first_line == 1 and not (ids >= 0).any():
+            cause = "the model has no template, and knows no attribute here"
+            raise FormatError.at(self.piece.file, None, f"{cause}; it takes CRFsuite's format")
+        values = self._parsed.values
+        positions = Attributes(self._attribute_starts, np.arange(len(ids), dtype=np.int32), values)
+        return Corpus(self.starts, positions.renumbered(ids))
 
     def sentences(self) -> list[Any]:
-        return self.by_sentence(self._items)
+        """A token is a list of names or, if its line has a colon or an escape, a dict of values."""
+        table = StringTable()
+        ids, starts = self._parsed.ids(table, True), self._attribute_starts.tolist()
+        names = np.array(table.strings(), object)[ids].tolist()
+        items: list[Any] = [names[start:stop] for start, stop in pairwise(starts)]
+        given = self._parsed.values
+        values = [1.0] * len(names) if given is None else given.tolist()
+        for token in np.flatnonzero(self._parsed.is_marked[self._lines]).tolist():
+            items[token] = _summed(items[token], values[starts[token] : starts[token + 1]])
+        return self.by_sentence(items)
 
     def labels(self) -> list[list[Any]]:
-        return self.by_sentence(self._labels)
+        table = StringTable()
+        ids = fields.intern(self.text, self.cells[:, 0], table)
+        labels = [_ESCAPE.sub(r"\1", label.strip(" ")) or None for label in table.strings()]
+        return self.by_sentence(list(map(labels.__getitem__, ids.tolist())))
 
     def tokens(self) -> list[list[str]]:
         """Each token's first attribute."""
-        return self.by_sentence([next(iter(item), "") for item in self._items])
+        return [[next(iter(item), "") for item in items] for items in self.sentences()]
 
     def weights(self) -> list[float]:
         return self._weights
 
     def edits(self, states: Ints, labels: Sequence[str], confidences: Floats | None) -> list[Edit]:
-        ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))[self._lines]
-        return appended(ends, "\t", states, labels, confidences)
+        return appended(self._ends, "\t", states, labels, confidences)
 
 
-def _attribute(field: str) -> tuple[str, float]:
-    """A colon before anything but a number is part of the name, where CRFsuite reads a 0."""
-    match = _VALUED.fullmatch(field)
-    name, value = match.groups() if match else (field, None)
-    return _ESCAPE.sub(r"\1", name), float(value or 1)
+def _summed(names: list[str], values: list[float]) -> dict[str, float]:
+    """Repeated attributes add."""
+    item = dict(zip(names, values, strict=True))
+    if len(item) < len(names):
+        item = dict.fromkeys(names, 0.0)
+        for name, value in zip(names, values, strict=True):
+            item[name] += value
+    return item

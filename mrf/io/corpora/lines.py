@@ -11,6 +11,7 @@ import numpy as np
 from mrf.engine.factors import Flags, Floats, Ints
 from mrf.io.corpora import fields
 from mrf.io.corpora.blocks import CHARACTERS, SPACES, Block, Edit, Layout, appended
+from mrf.io.corpora.graphemes import continuations
 from mrf.io.corpora.pieces import END_OF_LINE, Piece
 from mrf.linear_chain.spans import CLOSING, OPENING, split_label
 
@@ -73,5 +74,17 @@ class SegmentedBlock(WordBlock):
     def edits(self, states: Ints, labels: Sequence[str], confidences: Floats | None) -> list[Edit]:
         prefixes = [split_label(label)[0] for label in labels]
         opens, closes = (np.isin(prefixes, list(kind))[states] for kind in (OPENING, CLOSING))
-        needs_space = (closes | np.roll(opens, -1)) & ~self.word_ends()
+        needs_space = self._after_graphemes(closes | np.roll(opens, -1)) & ~self.word_ends()
         return appended(self.cells[:, 0, 1], "", needs_space.astype(np.int32), ["", " "], None)
+
+    def _after_graphemes(self, cuts: Flags) -> Flags:
+        """A cut after a character moves on past those that continue it."""
+        text = self.text.decode()
+        if not (places := list(continuations(text))):
+            return cuts
+        is_token = ~np.isin(np.frombuffer(text.encode("utf-32-le"), "<u4"), list(b" \t\n"))
+        is_inside = np.bincount(places, minlength=len(text))[is_token] > 0
+        lasts = np.flatnonzero(~np.roll(is_inside, -1) | self.word_ends())
+        moved = np.zeros_like(cuts)
+        moved[lasts[lasts.searchsorted(np.flatnonzero(cuts))]] = True
+        return moved

@@ -15,6 +15,7 @@ from mrf.io.corpora.pieces import Piece
 _LINES = 500
 _LETTER = re.compile(r"\w")
 _FIELD = re.compile(r"[^ \t]+")
+_SPACED_WORDS = re.compile(r"[^ \t] +[^ \t]")
 _CONTENT = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uff00-\uffef]")
 _NAMED_ATTRIBUTE = re.compile(r"[^=:]+[=:]")
@@ -107,10 +108,20 @@ class Sample:
                 return column
         return None
 
-    def is_table(self) -> bool:
-        """Whether its tabs, or its groups of rows of one width, show that it is no running text."""
-        has_sentences = 0 < 2 * self.breaks < len(self.rows) - 1
-        return _most("\t" in line for line in self.lines) or (self.is_regular and has_sentences)
+    def is_tabbed(self) -> bool:
+        """Whether tabs, and no spaces, stand between the words of its lines."""
+        return _most("\t" in line and not _SPACED_WORDS.search(line) for line in self.lines)
+
+    def has_sentences(self) -> bool:
+        """Whether blank lines part its rows into groups."""
+        return 0 < 2 * self.breaks < len(self.rows) - 1
+
+    def has_tag_column(self) -> bool:
+        """Whether a later column, unlike the first, holds a few codes in capitals, such as NN."""
+        first, *others = zip(*(row for row in self.rows if len(row) == self.width), strict=True)
+        return not _most(map(str.isupper, first)) and any(
+            _most(map(str.isupper, column)) and len(set(column)) < len(column) for column in others
+        )
 
     def is_numbered(self) -> bool:
         """Whether its first column counts the tokens of each sentence."""

@@ -48,16 +48,6 @@ class Ranked(NamedTuple):
     probabilities: Floats  # (sentences,), NaN for one that has fewer paths
 
 
-def encode(model: Tagger, block: Block) -> Corpus:
-    """A file that opens with no known attribute is in another format, and is refused."""
-    corpus = model.encoder().encode(block.sentences())
-    is_unknown = corpus.token_count and not len(corpus.states.ids)
-    if is_unknown and model.template is None and block.piece.first_line == 1:
-        cause = "the model has no template, and knows no attribute here; it takes CRFsuite's format"
-        raise FormatError.at(block.piece.file, None, cause)
-    return corpus
-
-
 class PieceTagger:
     """Turns a piece of whole sentences into its tagged text. Threads may share it."""
 
@@ -70,7 +60,7 @@ class PieceTagger:
         block, style = self._block(piece), self._style
         if not block.starts[-1]:
             return b"" if style.as_json or style.n_best else block.text
-        corpus = encode(self._model, block)
+        corpus = block.encoded(self._model)
         marginals = self._model.marginals(corpus, 1) if style.confidence else None
         if style.n_best or (style.as_json and style.confidence):
             ranks = self._rank(corpus, style.n_best)
@@ -95,7 +85,7 @@ class PieceTagger:
         if layout.segment:  # the file's own spaces are the answer, so they go
             piece = piece._replace(text=parse(piece, layout).text.replace(b" ", b""))
         elif layout.format not in UNLABELLED:
-            return parse(piece, layout)
+            return self._labelled_block(piece)
         if conventions.segments and (self._style.as_json or not self._style.confidence):
             return SegmentedBlock(piece, Layout("segmented"))
         lines = map(self._spaced, piece.text.decode().split("\n")[:-1])
@@ -104,6 +94,14 @@ class PieceTagger:
             return WordBlock(piece._replace(text=text.encode()), Layout("words"))
         text = "".join(line + "\n\n" for line in lines if line).replace(" ", "\n")
         return ConllBlock(piece._replace(text=text.encode()), Layout("conll", 1))
+
+    def _labelled_block(self, piece: Piece) -> Block:
+        try:
+            return parse(piece, self._layout)
+        except FormatError as error:
+            if self._conventions.needed != 1:
+                raise
+            raise FormatError(f"{error}; if this is plain text, give --input-format text") from None
 
     def _spaced(self, line: str) -> str:
         if self._layout.format == "words":

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
+from mrf.io.corpora.graphemes import continues
+
 _LONGEST = 200  # a longer run without spaces is no word, and stays whole
 _APOSTROPHE = re.compile("['’]")
 _INITIALS = re.compile(r"(?:[^\W\d]\.){2,}")
@@ -40,6 +42,8 @@ class Tokeniser:
         if word.isalnum() or len(word) > _LONGEST or _key(word) in self._known:
             return [word]
         cut = self._cut(word)
+        while 0 < cut < len(word) and continues(word[cut]):
+            cut += 1
         return self._split(word[:cut]) + self._split(word[cut:]) if 0 < cut < len(word) else [word]
 
     def _cut(self, word: str) -> int:

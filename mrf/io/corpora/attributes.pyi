@@ -1,0 +1,13 @@
+from typing import final
+
+from mrf.engine.factors import Flags, Floats, Ints, Longs
+from mrf.engine.string_table import StringTable
+
+@final
+class AttributeLines:
+    label_ends: Longs
+    starts: Longs
+    is_marked: Flags
+    values: Floats | None
+    def __init__(self, text: bytes, firsts: Longs, ends: Longs) -> None: ...
+    def ids(self, table: StringTable, grow: bool) -> Ints: ...
