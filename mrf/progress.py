@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+import math
+import time
+from typing import TYPE_CHECKING, NoReturn, Self
 
 if TYPE_CHECKING:
     from tqdm import tqdm
+
+DELAY = 2.0  # seconds
 
 
 def progress_bar(
@@ -16,3 +20,44 @@ def progress_bar(
 
     disable = None if show is None else not show
     return tqdm(desc=description, total=total, unit=unit, delay=2, leave=False, disable=disable)
+
+
+class Progress:
+    """A bar on standard error that appears after two seconds, and only on a terminal.
+
+    Until then tqdm is not even imported, which would take longer than many whole runs.
+    """
+
+    def __init__(
+        self, description: str, total: int | None = None, unit: str = "it", show: bool = True
+    ) -> None:
+        self._description, self._total, self._unit = description, total, unit
+        self._due, self._done = time.monotonic() + (DELAY if show else math.inf), 0
+        self._bar: tqdm[NoReturn] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, steps: int = 1, status: str = "") -> None:
+        """Count some steps. Any thread may."""
+        self._done += steps
+        if self._bar is not None:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(steps)
+        elif time.monotonic() >= self._due:
+            self._due = math.inf
+            from tqdm import tqdm
+
+            self._bar = tqdm(
+                desc=self._description,
+                total=self._total,
+                unit=self._unit,
+                initial=self._done,
+                postfix=status,
+                leave=False,
+                disable=None,
+            )

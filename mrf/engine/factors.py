@@ -90,6 +90,19 @@ class Factors(NamedTuple):
     def is_dense(self) -> bool:
         return not np.count_nonzero(self.table_kinds)
 
+    @property
+    def arities(self) -> Longs:
+        return np.diff(self.scope_starts)
+
+    @property
+    def owners(self) -> Longs:
+        """The factor that each of `scope_variables` belongs to."""
+        return np.repeat(np.arange(self.factor_count), self.arities)
+
+    def log_score(self, states: Ints) -> float:
+        """The total log weight of an assignment of all variables."""
+        return float(tables.log_scores(self, states[None])[0])
+
     def scope(self, factor: int) -> Ints:
         return self.scope_variables[self.scope_starts[factor] : self.scope_starts[factor + 1]]
 

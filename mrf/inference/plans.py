@@ -13,7 +13,7 @@ from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.levelling import levelled_answer
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, format_bytes
 from mrf.inference.preparation import Prepared, prepare
-from mrf.inference.query import Likelihoods, Query, Seed
+from mrf.inference.query import Likelihoods, Query, Seed, generator
 from mrf.inference.results import Posterior, Solution
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Assignment
@@ -135,9 +135,9 @@ class Plan:
         likelihoods: Likelihoods | None = None,
         seed: Seed = None,
     ) -> Ints:
-        query = self.query.given(evidence, likelihoods)._replace(seed=seed)
+        query = self.query.given(evidence, likelihoods)
         count = checked_count("count", count)
-        return levelled_answer(self._method.sample, query, count, query.generator())
+        return levelled_answer(self._method.sample, query, count, generator(seed))
 
     def __repr__(self) -> str:
         cost = f"width {self.width}, memory {format_bytes(self.memory)}, work {self.work:.3g}"

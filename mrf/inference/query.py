@@ -76,12 +76,7 @@ class Query(NamedTuple):
         return self._replace(deadline=time.monotonic() + share * self.time_left)
 
     def generator(self) -> np.random.Generator:
-        try:
-            return np.random.default_rng(self.seed)
-        except (TypeError, ValueError):
-            raise ModelError(
-                f"seed is an integer, 0 or more, or a NumPy generator, not {self.seed!r}"
-            ) from None
+        return generator(self.seed)
 
     def given(self, evidence: Assignment | None, likelihoods: Likelihoods | None = None) -> Query:
         """The same with hard and soft evidence added."""
@@ -101,3 +96,11 @@ class Query(NamedTuple):
         logs = to_logs(weights, None, None, lambda: f"the likelihood of {name!r}")
         check_shape((name,), self.variables.shape(scope), logs.shape)
         return scope, logs
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        cause = f"seed is an integer, 0 or more, or a NumPy generator, not {seed!r}"
+        raise ModelError(cause) from None
