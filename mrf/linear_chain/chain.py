@@ -168,10 +168,14 @@ class _Chains:
         variables = make(len(states), self._scores.emissions.shape[1])
         return Solution(variables, states, log_score, "viterbi", best)
 
-    def _top_k(self, k: int) -> list[list[Solution]]:
+    def _best_first(self, k: int) -> list[list[tuple[Ints, float]]]:
         found = list(self._level.scores.best_first(checked_count("k", k), self._n_jobs))
         if not all(found):
             self._require_paths(self._log_z)
+        return found
+
+    def _top_k(self, k: int) -> list[list[Solution]]:
+        found = self._best_first(k)
         offsets = self._level.restored(np.zeros(len(found))).tolist()
         return [
             [self._solution(path, score + offset, paths[0][1] + offset) for path, score in paths]
@@ -367,6 +371,12 @@ class ChainBatch(_Chains):
     def __repr__(self) -> str:
         tokens, labels = self._scores.emissions.shape
         return f"<ChainBatch: {len(self)} sequences, {tokens} tokens, {labels} labels>"
+
+
+def likeliest_paths(batch: ChainBatch, k: int) -> Iterator[list[tuple[list[int], float]]]:
+    """Each sequence's k best paths as lists, with their log-probabilities."""
+    for paths, log_z in zip(batch._best_first(k), batch._log_z.tolist(), strict=True):
+        yield [(states.tolist(), min(0.0, score - log_z)) for states, score in paths]
 
 
 def _positions(length: int, labels: int) -> Variables:

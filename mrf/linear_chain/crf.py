@@ -25,7 +25,7 @@ from mrf.learning.estimator import Estimator
 from mrf.learning.optimiser import Result
 from mrf.linear_chain.answers import label_lists, marginal_dicts
 from mrf.linear_chain.bags import is_bag, map_bag
-from mrf.linear_chain.chain import Chain, ChainBatch
+from mrf.linear_chain.chain import Chain, ChainBatch, likeliest_paths
 from mrf.linear_chain.checkpoint import Checkpoint, Journal
 from mrf.linear_chain.constraints import Constraints
 from mrf.linear_chain.drafts import TrainingSet, draft_model, encode_training
@@ -348,11 +348,8 @@ def _marginals(model: Tagger, corpus: Corpus, n_jobs: int | None) -> list[list[d
 
 
 def _top_paths(k: int, model: Tagger, corpus: Corpus, n_jobs: int | None) -> list[list[Path]]:
-    batch, label = model.chains(corpus, n_jobs), model.labels.__getitem__
+    label = model.labels.__getitem__
     return [
-        [
-            Path(list(map(label, s.states.tolist())), math.exp(min(0, s.log_score - log_z)))
-            for s in best
-        ]
-        for best, log_z in zip(batch.top_k(k), batch.log_z.tolist(), strict=True)
+        [Path(list(map(label, states)), math.exp(log)) for states, log in paths]
+        for paths in likeliest_paths(model.chains(corpus, n_jobs), k)
     ]

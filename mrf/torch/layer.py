@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mrf.checks import checked_count
-from mrf.engine.chain.chain_scores import Scores
-from mrf.engine.chain.levelling import level
 from mrf.errors import ModelError, ZeroProbabilityError
-from mrf.linear_chain.chain import ChainBatch
+from mrf.linear_chain.chain import ChainBatch, likeliest_paths
 from mrf.linear_chain.constraints import Constraints
 from mrf.model.potentials import LARGEST_LOG
 from mrf.torch.batches import BatchFunction, packed_scores
@@ -122,20 +120,15 @@ class CRF(nn.Module):
     @uncompiled
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """Each sequence's best tags, one for each unmasked step."""
-        padding, scores = self._scores(emissions, mask)
-        return padding.split(ChainBatch.from_scores(scores, torch.get_num_threads()).decode()[0])
+        padding, batch = self._batch(emissions, mask)
+        return padding.split(batch.decode()[0])
 
     @uncompiled
     def top_k(
         self, emissions: Tensor, k: int, mask: Tensor | None = None
     ) -> list[list[tuple[list[int], float]]]:
         """Each sequence's k best paths as (tags, log-probability), best first; fewer if fewer."""
-        scores, n_jobs = self._scores(emissions, mask)[1], torch.get_num_threads()
-        batch = ChainBatch.from_scores(level(scores, n_jobs).scores, n_jobs)
-        return [
-            [(path.states.tolist(), min(0.0, path.log_score - log_z)) for path in paths]
-            for paths, log_z in zip(batch.top_k(k), batch.log_z.tolist(), strict=True)
-        ]
+        return list(likeliest_paths(self._batch(emissions, mask)[1], k))
 
     @uncompiled
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -192,7 +185,7 @@ class CRF(nn.Module):
                 raise ModelError(f"a mask holds 1 to keep and 0 to skip, not {given[is_other][0]}")
         return Padding(kept), [rows, *parameters]
 
-    def _scores(self, emissions: Tensor, mask: Tensor | None) -> tuple[Padding, Scores]:
+    def _batch(self, emissions: Tensor, mask: Tensor | None) -> tuple[Padding, ChainBatch]:
         padding, tensors = self._inputs(emissions, mask)
         batch = packed_scores(padding, list(map(to_array, tensors)))
         rows, *parameters = score_arrays(batch)
@@ -204,7 +197,7 @@ class CRF(nn.Module):
         for name, scores in zip(_PARAMETERS, parameters, strict=True):
             if not are_scores(scores):
                 raise ModelError(f"{name} holds {scores.max()}")
-        return padding, batch
+        return padding, ChainBatch.from_scores(batch, torch.get_num_threads())
 
     def _likelihood(
         self, tags: Tensor, emissions: Tensor, padding: Padding

@@ -4,6 +4,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+import sklearn.metrics  # noqa: F401  (or the first score would time the import)
 
 import mrf
 from mrf.linear_chain import (
