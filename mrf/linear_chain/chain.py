@@ -21,7 +21,7 @@ from mrf.engine.chain.levelling import Levelled, level
 from mrf.engine.factors import Floats, Ints, Longs
 from mrf.engine.workers import worker_count
 from mrf.errors import ModelError, ZeroProbabilityError
-from mrf.inference.query import Seed
+from mrf.inference.query import Seed, generator
 from mrf.inference.results import Solution
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.potentials import to_logs
@@ -87,7 +87,7 @@ class _Chains:
 
     def sample(self, count: int, seed: Seed = None) -> Ints:
         """Exact draws, as (count, tokens) labels."""
-        scores, rng = self._level.scores, np.random.default_rng(seed)
+        scores, rng = self._level.scores, generator(seed)
         states = np.empty((checked_count("count", count), len(scores.emissions)), np.int32)
         self._require_paths(self._log_z)
         for first, last in split_sequences(scores.starts, states.size // _DRAWS_AT_ONCE):

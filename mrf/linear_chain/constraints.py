@@ -12,6 +12,7 @@ from mrf.engine.chain.chain_scores import Scores, split_sequences
 from mrf.engine.chain.corpus import Corpus, Targets
 from mrf.engine.factors import Flags, Floats, Longs
 from mrf.errors import ModelError
+from mrf.linear_chain.spans import CLOSING, OPENING, SCHEMES, scheme_named, split_label
 from mrf.model.variables import brief
 
 
@@ -28,16 +29,6 @@ class Boundary(enum.Enum):
 START, STOP = Boundary.START, Boundary.STOP
 
 Constraints = str | Collection[tuple[Any, Any]] | Callable[[Any, Any], object] | None
-
-# For each scheme, the prefixes that: begin a span, continue one, and leave one open.
-_SCHEMES = {
-    "BIO": ("B", "I", ""),
-    "IOB2": ("B", "I", ""),
-    "BIOES": ("BS", "IE", "BI"),
-    "IOBES": ("BS", "IE", "BI"),
-    "BILOU": ("BU", "IL", "BI"),
-    "BMES": ("BS", "ME", "BM"),
-}
 
 
 def constraint_scores(constraints: Constraints, labels: list[Any]) -> Floats:
@@ -80,17 +71,17 @@ def check_targets(scores: Floats, corpus: Corpus, targets: Targets) -> None:
 
 
 def _from_scheme(name: str, labels: list[Any]) -> Flags:
-    if name.upper() not in _SCHEMES:
-        raise ModelError(f"unknown constraints {name!r}; the schemes are {', '.join(_SCHEMES)}")
-    begins, continues, leaves_open = _SCHEMES[name.upper()]
-    prefixes = [str(label)[:1].upper() for label in labels]
-    for label, prefix in zip(labels, prefixes, strict=True):
-        if prefix not in list(f"O{begins}{continues}") or str(label)[1:2] not in "-_":
-            examples = f"'O', '{begins[0]}' or '{continues[0]}-TYPE'"
-            raise ModelError(f"the label {label!r} is not in the {name} scheme, like {examples}")
-    types = np.array([str(label)[2:] for label in labels])
-    is_open, goes_on = np.isin(prefixes, list(leaves_open)), np.isin(prefixes, list(continues))
-    may_go_on = is_open if leaves_open else np.isin(prefixes, ["B", "I"])
+    if (scheme := scheme_named(name)) == "IOB1":
+        raise ModelError("IOB1 is no scheme for constraints; give the allowed pairs")
+    known = SCHEMES[scheme][0]
+    prefixes, types = np.array(list(map(split_label, labels))).T
+    for index in np.flatnonzero(~np.isin(prefixes, ["O", *known]))[:1]:
+        examples = f"'O', 'B' or '{known[1]}-TYPE'"
+        raise ModelError(
+            f"the label {labels[index]!r} is not in the {name} scheme, like {examples}"
+        )
+    goes_on, may_go_on = (~np.isin(prefixes, ["O", *kind]) for kind in (OPENING, CLOSING))
+    is_open = may_go_on & (known[-1] in CLOSING)  # in BIO, a span may end anywhere
     same_span = may_go_on[:, None] & (types[:, None] == types)
     return np.vstack([np.where(goes_on, same_span, ~is_open[:, None]), ~goes_on, ~is_open])
 

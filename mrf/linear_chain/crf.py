@@ -20,7 +20,7 @@ from mrf.engine.chain.corpus import Corpus
 from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning, ModelError
 from mrf.files import StrPath
-from mrf.inference.query import Seed
+from mrf.inference.query import Seed, generator
 from mrf.learning.estimator import Estimator
 from mrf.learning.optimiser import Result
 from mrf.linear_chain.answers import label_lists, marginal_dicts
@@ -165,7 +165,7 @@ class CRF(Estimator):
             checked_count("early_stopping", self.early_stopping, 1)
             if X_dev is None:
                 raise ModelError("early_stopping needs held-out data: fit(X, y, X_dev, y_dev)")
-        workers, rng = Workers(self.n_jobs), np.random.default_rng(self.random_state)
+        workers, rng = Workers(self.n_jobs), generator(self.random_state)
         if not isinstance(checkpoint, Checkpoint | None):
             checkpoint = Checkpoint(checkpoint)
         old = self.model_ if self.warm_start else None

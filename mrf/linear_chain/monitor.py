@@ -15,7 +15,7 @@ from mrf.engine.factors import Floats
 from mrf.errors import ModelError
 from mrf.linear_chain.labels import encode_labelled, token_accuracies
 from mrf.linear_chain.tagger import Tagger
-from mrf.progress import progress_bar
+from mrf.progress import Progress
 
 
 class HeldOut:
@@ -71,14 +71,14 @@ class Monitor:
         self.best: tuple[Floats, dict[str, Any]] | None = None
         self.held_out, self._verbose, self._patience = held_out, verbose, patience
         total = limit if 0 < limit < 2**31 - 1 else None
-        self._bar = progress_bar("training", total, show=False if verbose else None)
+        self._bar = Progress("training", total, show=not verbose)
         self._time = time.perf_counter()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._bar.close()
+        self._bar.__exit__(*exception)
 
     def record(self, weights: Floats, loss: float) -> bool:
         """Note an iteration. True if it is time to stop."""
@@ -98,8 +98,7 @@ class Monitor:
             status += f", held-out accuracy {of_tokens:.4f}"
         if self._verbose:
             print(f"iteration {entry['num']}: {status}, {entry['time']:.3f} s", flush=True)
-        self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update()
+        self._bar.advance(1, status)
         if self._patience is None:
             return False
         # A tie goes to the later weights: accuracy is often flat before it rises.
@@ -118,7 +117,7 @@ class Monitor:
     ) -> None:
         """Go on from what the monitor of an earlier run had seen."""
         self.log.iterations, self.best = iterations, None if self._patience is None else best
-        self._bar.update(len(iterations))
+        self._bar.advance(len(iterations))
 
 
 def squared_norm(weights: Floats) -> float:

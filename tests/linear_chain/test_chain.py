@@ -271,6 +271,8 @@ def test_bad_arguments_of_a_batch():
         batch.gradient([1, np.nan])
     with pytest.raises(TypeError, match="slice"):
         batch[:1]
+    with pytest.raises(mrf.ModelError, match="seed is an integer"):
+        batch.sample(1, seed=-1)
     with pytest.raises(mrf.ModelError, match="transitions must be log scores, not None"):
         ChainBatch(np.zeros((2, 2)), None, [2])
 

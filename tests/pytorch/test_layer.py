@@ -308,6 +308,8 @@ def test_bad_input():
     for message, call in [
         ("number of tags", lambda: mrf.torch.CRF(0)),
         ("needs the tags' names", lambda: mrf.torch.CRF(3, constraints="BIO")),
+        ("IOB1 is no scheme", lambda: mrf.torch.CRF(3, constraints="iob1", labels=BIO)),
+        ("'S' is not in the BIOUL", lambda: mrf.torch.CRF(2, constraints="BIOUL", labels="LS")),
         ("expected 2 labels", lambda: mrf.torch.CRF(2, labels=BIO)),
         ("must hold booleans", lambda: mrf.torch.CRF(2, constraints=torch.eye(2))),
         ("in the tags' order", lambda: mrf.torch.CRF(3, labels=set(BIO))),
