@@ -10,6 +10,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +18,12 @@ from mrf.errors import FormatError
 
 StrPath = str | os.PathLike[str]
 
-_COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_gzip_open = partial(gzip.open, compresslevel=6)  # the tool's default; Python's 9 is far slower
+_COMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": _gzip_open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 
 
 def format_suffix(path: StrPath) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import click
@@ -46,17 +44,3 @@ def load_tagger(path: str) -> CRF:
     if not isinstance(crf, mrf.linear_chain.CRF):
         raise mrf.FormatError.at(path, None, "holds a CRF on graphs, which does not tag text")
     return crf
-
-
-def check_output(output: str, inputs: Iterable[str | None]) -> None:
-    """Refuse, before the work is done, a file that cannot be written or is one of the inputs."""
-    if os.path.isfile(output):
-        for path in inputs:
-            if path and os.path.exists(path) and os.path.samefile(path, output):
-                raise mrf.FormatError.at(output, None, "is an input, and would be overwritten")
-    elif os.path.isdir(output):
-        raise mrf.FormatError.at(output, None, "is a folder")
-    elif os.path.exists(output):  # a pipe or a device
-        return
-    if not os.access(os.path.dirname(os.path.realpath(output)), os.W_OK | os.X_OK):
-        raise mrf.FormatError.at(output, None, "its folder is missing, or cannot be written to")

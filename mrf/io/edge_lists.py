@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 from typing import TYPE_CHECKING
 
 from mrf.errors import FormatError
@@ -23,11 +23,17 @@ if TYPE_CHECKING:
 
 Token = tuple[str, str]  # a kind, which names a group of _TOKEN, and the text
 _DASHES = r"\-–—"
-_TOKEN = rf"""
-    "(?P<quoted>[^"]*)" | (?P<known>KNOWN)(?=[\s,;|<\#{_DASHES}]|$) | (?P<ignored>\#.*|\{{.*?\}})
-    | (?P<arrow><?-*>|<-|→) | (?P<link>[{_DASHES}]+) | (?P<comma>[,|]) | (?P<semicolon>;)
+_TOKEN = re.compile(
+    rf"""
+    "(?P<quoted>[^"]*)" | (?P<ignored>\#.*|\{{.*?\}}) | (?P<arrow><?-*>|<-|→)
+    | (?P<link>[{_DASHES}]+) | (?P<comma>[,|]) | (?P<semicolon>;)
     | (?P<word>[^\s,;|<>\#{_DASHES}]+|\S)
-"""
+    """,
+    re.VERBOSE,
+)
+_LINK = re.compile(f"[{_DASHES}]")
+_NAME_END = re.compile(rf"[\s,;|<#{_DASHES}]|$")
+_TWO_NAMES = re.compile(r"([\w.]+)([-, \t])([\w.]+)")
 _SEPARATORS = {"comma", "semicolon"}
 _HEADERS = [["source", "target"], ["from", "to"], ["node1", "node2"]]
 
@@ -54,19 +60,29 @@ def read_graph(source: StrPath, names: Sequence[str] | None = None) -> nx.Graph[
     text = read_utf8(source).decode() if is_file else str(source)
     place = source if is_file else f"the graph {text[:60]!r} (no file has that name)"
     parser = _Parser(names)
-    graph: nx.Graph[str] = nx.Graph()
-    lines = [parser.tokens(line) for line in text.splitlines()]
-    has_links = any(kind == "link" for tokens in lines for kind, _ in tokens)
-    is_table = is_file or sum(map(bool, lines)) > 1
-    for number, tokens in enumerate(lines, 1):
+    lines = text.splitlines()
+    has_links = bool(_LINK.search(text)) and any(
+        kind == "link" for line in lines for kind, _ in parser.tokens(line)
+    )
+    is_table = is_file or sum(bool(parser.tokens(line)) for line in lines) > 1
+    # Most lines are two plain names, which are far quicker to match than to parse.
+    joiners = "" if parser.odd_lengths else "- \t" if has_links or not is_table else "-, \t"
+    paths: list[Sequence[str]] = []
+    for number, line in enumerate(lines, 1):
         try:
-            for path in _line_paths(tokens, is_table, has_links):
-                if graph or not parser.is_header(path):
-                    nx.add_path(graph, parser.nodes(path))
+            if (edge := _TWO_NAMES.fullmatch(line)) and edge[2] in joiners:
+                found: Iterable[Sequence[str]] = [edge.group(1, 3)]
+            else:
+                found = _line_paths(parser.tokens(line), is_table, has_links)
+            for path in found:
+                if paths or not parser.is_header(path):
+                    paths.append(parser.nodes(path))
         except FormatError as error:
             raise FormatError.at(place, number if is_file else None, str(error)) from None
-    if not graph:
+    if not paths:
         raise FormatError.at(place, None, "it names no node")
+    graph: nx.Graph[str] = nx.empty_graph(dict.fromkeys(chain.from_iterable(paths)))
+    graph.add_edges_from(chain.from_iterable(map(pairwise, paths)))
     return graph
 
 
@@ -74,26 +90,44 @@ class _Parser:
     def __init__(self, names: Sequence[str] | None) -> None:
         self.names = names
         self.spellings = {n.casefold(): n for n in names or ()} | {n: n for n in names or ()}
-        known = "|".join(map(re.escape, sorted(names or (), key=len, reverse=True))) or "(?!)"
-        self.pattern = re.compile(_TOKEN.replace("KNOWN", known), re.VERBOSE | re.IGNORECASE)
+        odd_names = (name for name in names or () if not re.fullmatch(r"\w*", name))
+        self.odd_lengths = sorted(set(map(len, odd_names)), reverse=True)
 
     def tokens(self, line: str) -> list[Token]:
-        matches = self.pattern.finditer(line)
-        return [(str(m.lastgroup), m[str(m.lastgroup)]) for m in matches if not m["ignored"]]
+        tokens, at = [], 0
+        while match := _TOKEN.search(line, at):
+            kind, at = str(match.lastgroup), match.end()
+            if self.odd_lengths and kind != "quoted" and (name := self.known(line, match.start())):
+                tokens.append(("word", name))
+                at = match.start() + len(name)
+            elif kind != "ignored":
+                tokens.append((kind, match[kind]))
+        return tokens
 
-    def is_header(self, path: list[str]) -> bool:
+    def known(self, line: str, start: int) -> str:
+        """The longest known name that starts here, which may hold spaces and dashes."""
+        for length in self.odd_lengths:
+            name = line[start : start + length]
+            if name.casefold() in self.spellings and _NAME_END.match(line, start + len(name)):
+                return name
+        return ""
+
+    def is_header(self, path: Sequence[str]) -> bool:
         words = [word.casefold() for word in path]
         return words in _HEADERS and not all(word in self.spellings for word in words)
 
-    def nodes(self, path: list[str]) -> list[str]:
-        nodes = [self.spellings.get(w) or self.spellings.get(w.casefold(), w) for w in path]
-        for node in nodes:
-            if self.names is not None and node not in self.spellings:
-                raise FormatError(f"{node!r} is not among the variables {brief(self.names)}")
+    def nodes(self, path: Sequence[str]) -> Sequence[str]:
+        nodes = path if self.names is None else list(map(self.spelling, path))
         for node, following in pairwise(nodes):
             if node == following:
                 raise FormatError(f"an edge joins {node!r} to itself")
         return nodes
+
+    def spelling(self, word: str) -> str:
+        name = self.spellings.get(word) or self.spellings.get(word.casefold())
+        if name is None:
+            raise FormatError(f"{word!r} is not among the variables {brief(self.names)}")
+        return name
 
 
 def _line_paths(tokens: list[Token], is_table: bool, has_links: bool) -> Iterator[list[str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mrf.engine.factors import Ints
 from mrf.files import StrPath
@@ -12,16 +12,15 @@ from mrf.io.edge_lists import read_graph
 from mrf.io.tables import Table
 from mrf.model.variables import brief
 
-if TYPE_CHECKING:
-    import networkx as nx
+_WEIGHT_NAMES = ("probability", "count")
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Rows of states, and the graph on their variables."""
+    """Rows of states, and any graph on their variables."""
 
     table: Table
-    graph: nx.Graph[str]
+    graph: Any  # a networkx graph, or None
     labels: dict[str, list[Any]]  # by variable, in the order of the columns
     states: Ints  # (rows, variables) indices into the labels, or MISSING
     weight_column: str | None  # read it with `table.numbers`
@@ -32,47 +31,32 @@ def read_observations(
     graph: StrPath | None,
     *,
     weight_column: str | None = None,
-    weight_names: Sequence[str] = ("probability", "count"),
     given: Sequence[str] = (),
     allow_missing: bool = False,
     exact_labels: bool = False,
 ) -> Observations:
     """Read a table in which each column is a node of the graph, is `given`, or holds weights.
 
-    Without `weight_column`, the weights are the column outside the graph that has one of the
-    `weight_names`, if there is one. Without a `graph`, every other column is an isolated node.
+    Without `weight_column`, the weights are the column outside the graph that is named
+    probability or count, if there is one. Without a `graph`, every other column is a variable.
     The last two arguments are those of `Table.states`.
     """
     table = Table(path)
-    if graph is None:
-        network = _edgeless(table, weight_column, weight_names)
-    else:
-        network = read_graph(graph, table.names)
-    variables = {*network, *map(table.column, given)}
+    network = None if graph is None else read_graph(graph, table.names)
+    variables = {*(network or ()), *map(table.column, given)}
     others = [name for name in table.names if name not in variables]
     if weight_column is None:
-        weight_column = next((name for name in others if name.casefold() in weight_names), None)
+        weight_column = next((name for name in others if name.casefold() in _WEIGHT_NAMES), None)
     elif (weight_column := table.column(weight_column)) in variables:
         raise table.error(None, f"column {weight_column!r} is both the weights and a variable")
-    if unused := [name for name in others if name != weight_column]:
+    names = [name for name in table.names if name != weight_column]
+    if not names:
+        raise table.error(None, f"it has no column but the weights, {weight_column!r}")
+    if network is not None and (unused := [name for name in names if name not in variables]):
         raise table.error(
             None,
             f"the graph lacks the columns {brief(unused)}. Add each to the graph (a lone name is "
             "an isolated node), name it as the column of weights, or remove it",
         )
-    names = [name for name in table.names if name in variables]
     labels, states = table.states(names, allow_missing=allow_missing, exact_labels=exact_labels)
     return Observations(table, network, labels, states, weight_column)
-
-
-def _edgeless(
-    table: Table, weight_column: str | None, weight_names: Sequence[str]
-) -> nx.Graph[str]:
-    import networkx as nx
-
-    named = (name for name in table.names if name.casefold() in weight_names)
-    weights = next(named, None) if weight_column is None else table.column(weight_column)
-    if table.names == [weights]:
-        raise table.error(None, f"it has no column but the weights, {weights!r}")
-    graph: nx.Graph[str] = nx.empty_graph([name for name in table.names if name != weights])
-    return graph

@@ -68,7 +68,7 @@ def test_missing_cells_are_summed_over(run, arguments):
         (["--graph", "rain-road-lanes", "--structure", "tree"], TABLE, "not both"),
         (["--c1", "1"], TABLE, "--c1"),
         (["--c2", "-1"], TABLE, "c2"),
-        (["-o", "data.csv"], TABLE, "overwrite"),
+        (["-o", "data.csv"], TABLE, "would be overwritten"),
         ([], TABLE.replace("400", "many"), "line 2"),
         ([], "a,b\nx,?\ny,?\n", "'b' has no value"),
         ([], "count\n1\n2\n", "data.csv"),

@@ -142,8 +142,8 @@ def test_cells_are_split_as_the_csv_module_writes_them():
 def test_without_a_graph_each_column_but_the_weights_is_a_node(tmp_path):
     (tmp_path / "t.csv").write_text("a,Count,b\n0,3,1\n1,4,1\n")
     data = read_observations(tmp_path / "t.csv", None)
-    assert (list(data.graph), data.weight_column) == (["a", "b"], "Count")
-    assert list(read_observations(tmp_path / "t.csv", None, weight_column="B").graph) == [
+    assert (list(data.labels), data.weight_column) == (["a", "b"], "Count")
+    assert list(read_observations(tmp_path / "t.csv", None, weight_column="B").labels) == [
         "a",
         "Count",
     ]

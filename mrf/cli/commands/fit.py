@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import mrf
 from mrf.cli.options import memory_limit_option
-from mrf.cli.output import print_json, print_table
+from mrf.cli.output import check_output, print_json, print_table
 
 if TYPE_CHECKING:
-    from mrf.io.observations import Observations
+    import networkx as nx
 
 
 @click.command("fit")
@@ -65,9 +65,7 @@ def command(
         raise click.UsageError("give --graph or --structure, not both")
     if is_tree and (method or c1 is not None):
         raise click.UsageError("--method and --c1 need --graph or --structure sparse")
-    for source in filter(os.path.isfile, filter(None, [data, graph])):
-        if os.path.exists(output) and os.path.samefile(source, output):
-            raise click.UsageError(f"the model would overwrite {source}")
+    check_output(output, [data, graph])
 
     table = read_observations(
         data, graph, weight_column=weight, allow_missing=True, exact_labels=exact_labels
@@ -79,15 +77,18 @@ def command(
     rows = np.ma.masked_less(table.states, 0)
     weights = None if column is None else table.table.numbers(column)
     options: dict[str, Any] = {"weights": weights, "c2": c2, "memory_limit": memory_limit}
-    if graph is not None:
-        model = fit(_blank(table, pairwise), rows, method or "likelihood", c1=c1 or 0, **options)
+    if table.graph is not None:
+        blank = _blank(table.labels, table.graph, pairwise)
+        model = fit(blank, rows, method or "likelihood", c1=c1 or 0, **options)
     elif is_tree:
         model = chow_liu(rows, table.labels, **options)
     else:
         model = sparse_graph(rows, table.labels, c1=c1, method=method, **options)
     mrf.io.write_model(model, output)
 
-    edges = [list(edge) for edge in model.to_networkx().edges]
+    scopes, names = model.snapshot()[1].scopes(), model.variables
+    pairs = {pair for scope in scopes for pair in combinations(sorted(scope), 2)}
+    edges = [[names[one], names[other]] for one, other in sorted(pairs)]
     summary = {
         "rows": len(rows),
         "missing": int(np.count_nonzero(table.states < 0)),
@@ -102,17 +103,17 @@ def command(
         print_table([*lines.items(), ("edges", f"{len(edges)}: {shown}" if edges else 0)])
 
 
-def _blank(data: Observations, pairwise: bool) -> mrf.FactorGraph:
+def _blank(labels: dict[str, list[Any]], given: nx.Graph[str], pairwise: bool) -> mrf.FactorGraph:
     """A uniform model on the graph, with its variables in the order of the columns."""
     import networkx as nx
     import numpy as np
 
     graph: nx.Graph[str] = nx.Graph()
-    graph.add_nodes_from(data.labels)
-    graph.add_edges_from(data.graph.edges)
+    graph.add_nodes_from(labels)
+    graph.add_edges_from(given.edges)
     if not pairwise:
-        return mrf.MarkovRandomField(graph, data.labels)
-    model = mrf.FactorGraph(data.labels)
+        return mrf.MarkovRandomField(graph, labels)
+    model = mrf.FactorGraph(labels)
     for scope in [*zip(graph), *graph.edges]:
-        model.add_factor(scope, np.ones([len(data.labels[name]) for name in scope]))
+        model.add_factor(scope, np.ones([len(labels[name]) for name in scope]))
     return model

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import click
@@ -15,12 +15,12 @@ from mrf.inference.methods import METHODS
 
 
 class Answer(NamedTuple):
-    """One result, as each output format needs it."""
+    """One result, and what makes its text in each output format."""
 
     summary: dict[str, Any]
-    details: dict[str, Any]  # for JSON
-    rows: list[Sequence[object]]  # for the table, headings first
-    uai: list[float]
+    details: Callable[[], dict[str, Any]]  # for JSON
+    rows: Callable[[], Iterable[Sequence[object]]] | None  # for the table, headings first
+    uai: Callable[[], Iterable[float]]
 
 
 @click.command("infer")
@@ -72,9 +72,9 @@ def command(
     task = "MAP" if task == "MPE" else task
     answer = _TASKS[task](model, names, options)
     if style == "json":
-        print_json({"task": task, **answer.summary, **answer.details})
+        print_json({"task": task, **answer.summary, **answer.details()})
     elif style == "uai":
-        click.echo(f"{'MPE' if task == 'MAP' else task}\n{' '.join(map(repr, answer.uai))}")
+        click.echo(f"{'MPE' if task == 'MAP' else task}\n{' '.join(map(repr, answer.uai()))}")
         if not (answer.summary.get("exact") or answer.summary.get("optimal")):
             facts = (
                 f"{_heading(key)}: {_shown(key, value)}" for key, value in answer.summary.items()
@@ -82,29 +82,34 @@ def command(
             click.echo("; ".join(facts), err=True)  # the format has no place for them
     else:
         if answer.rows:
-            print_table(answer.rows)
+            print_table(answer.rows())
             click.echo()
         print_table((_heading(key), _shown(key, value)) for key, value in answer.summary.items())
 
 
 def _marginals(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
     posterior = mrf.infer(model, **options)
-    marginals = {name: posterior.marginal(name).tolist() for name in model.variables}
-    shown = list(names or model.variables)
-    rows: list[Sequence[object]] = [("variable", "state", "probability")]
-    for name in shown:
-        for state, (label, p) in enumerate(zip(model.states(name), marginals[name], strict=True)):
-            rows.append(("" if state else name, label, f"{p:.6g}"))
-    return Answer(
-        {"log_z": posterior.log_z, **_trust(posterior)},
-        {
-            "variables": shown,
-            "states": [list(model.states(name)) for name in shown],
-            "marginals": [marginals[name] for name in shown],
-        },
-        rows,
-        [len(marginals), *(number for row in marginals.values() for number in (len(row), *row))],
-    )
+    shown = names or model.variables
+
+    def marginals(chosen: Iterable[Any]) -> Iterator[list[float]]:
+        return (posterior.marginal(name).tolist() for name in chosen)
+
+    def details() -> dict[str, Any]:
+        states = [list(model.states(name)) for name in shown]
+        return {"variables": list(shown), "states": states, "marginals": list(marginals(shown))}
+
+    def rows() -> Iterator[Sequence[object]]:
+        yield "variable", "state", "probability"
+        for name, marginal in zip(shown, marginals(shown), strict=True):
+            for state, (label, p) in enumerate(zip(model.states(name), marginal, strict=True)):
+                yield "" if state else name, label, f"{p:.6g}"
+
+    def uai() -> Iterator[float]:
+        yield len(model.variables)
+        for marginal in marginals(model.variables):
+            yield from (len(marginal), *marginal)
+
+    return Answer({"log_z": posterior.log_z, **_trust(posterior)}, details, rows, uai)
 
 
 def _partition(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]) -> Answer:
@@ -117,7 +122,7 @@ def _partition(model: mrf.FactorGraph, names: list[Any], options: dict[str, Any]
         method = "exact" if options["method"] == "auto" else options["method"]
         log_z, trust = report, {"method": method, "exact": True}
     log10_z = log_z / math.log(10)
-    return Answer({"log_z": log_z, "log10_z": log10_z, **trust}, {}, [], [log10_z])
+    return Answer({"log_z": log_z, "log10_z": log10_z, **trust}, dict, None, lambda: [log10_z])
 
 
 def _trust(posterior: mrf.Posterior) -> dict[str, Any]:
@@ -146,15 +151,17 @@ def _marginal_map(model: mrf.FactorGraph, names: list[Any], options: dict[str, A
 
 
 def _solution(best: mrf.Solution, names: list[Any], uai: list[float]) -> Answer:
-    labels = [best.assignment[name] for name in names]
+    def labels() -> list[Any]:
+        return list(map(best.assignment.__getitem__, names))
+
     summary = {"log_score": best.log_score, "optimal": best.optimal, "method": best.method}
     if not best.optimal:
         summary |= {"upper_bound": best.upper_bound, "converged": best.converged}
     return Answer(
         summary,
-        {"variables": names, "assignment": labels},
-        [("variable", "state"), *zip(names, labels, strict=True)],
-        uai,
+        lambda: {"variables": names, "assignment": labels()},
+        lambda: [("variable", "state"), *zip(names, labels(), strict=True)],
+        lambda: uai,
     )
 
 

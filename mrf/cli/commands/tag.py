@@ -12,7 +12,8 @@ from typing import IO, Any
 import click
 
 import mrf
-from mrf.cli.corpus_options import check_output, corpus_options, load_tagger
+from mrf.cli.corpus_options import corpus_options, load_tagger
+from mrf.cli.output import check_output
 
 
 @click.command("tag")

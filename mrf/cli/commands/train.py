@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mrf
-from mrf.cli.corpus_options import check_output, corpus_options
+from mrf.cli.corpus_options import corpus_options
 from mrf.cli.crf_summary import summary_rows
-from mrf.cli.output import print_json, print_table
+from mrf.cli.output import check_output, print_json, print_table
 from mrf.cli.training_files import TrainingFiles, training_files
 
 if TYPE_CHECKING:
