@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from mrf.inference.softening import softened
 
 _WINDOW = 10  # sweeps over which progress is judged
 _DECODING_PERIOD = 9  # odd, so that it decodes in both directions
+_SWEEPS_TO_FINISH = 3  # what one more sweep and the decoding after it take
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,23 @@ class DualAscent:
         check_number("tolerance", self.tolerance)
 
     def most_probable(self, query: Query) -> Solution:
+        converged = False
         with Incumbent(query) as best:
-            converged = self.ascend(best, start_dual(best), Climb(best))
+            climb = Climb(best)
+            converged = self.ascend(best, start_dual(best), climb)
         return best.solution("dual", None if converged else "its bound was still falling")
 
     def ascend(self, best: Incumbent, dual: Dual, climb: Climb, time_to_leave: float = 0) -> bool:
         """Lower the incumbent's bound and offer it assignments. Returns whether it converged."""
         bounds: deque[float] = deque([np.inf], _WINDOW + 1)
         for sweep in range(1, self.max_iterations + 1):
+            start = time.monotonic()
             bounds.append(dual.sweep())
             best.bound(bounds[-1], dual.magnitude)
             gap = min(best.gap, 1 + dual.magnitude)
             stalled = bounds[0] - bounds[-1] <= self.tolerance * gap
-            stop = stalled or not best.is_open() or best.query.time_left < time_to_leave
+            seconds = max(time_to_leave, _SWEEPS_TO_FINISH * (time.monotonic() - start))
+            stop = stalled or not best.is_open() or best.query.time_left < seconds
             if stop or sweep == self.max_iterations or sweep % _DECODING_PERIOD == 2:
                 climb.descend(dual.decode())
             if stop or best.proven:
@@ -72,8 +78,8 @@ class DualAscent:
 
 
 def start_dual(best: Incumbent) -> Dual:
+    best.check_time()
     factors = best.query.factors
-    shares = factors.cardinalities[factors.scope_variables].sum(dtype=float)
-    needed = 8 * (shares + 3 * factors.cardinalities.sum(dtype=float) + 3 * factors.factor_count)
-    require_memory(needed, best.query.memory_limit, "the dual bound")
-    return Dual(softened(factors), best.adjacency, best.query.fixed)
+    rows = 3 * (factors.cardinalities.sum(dtype=float) + factors.factor_count)
+    require_memory(8 * (best.share_count + rows), best.query.memory_limit, "the dual bound")
+    return Dual(softened(factors), best.adjacency, best.query.fixed, best.check_time)

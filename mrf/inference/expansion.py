@@ -59,6 +59,7 @@ class Expansion:
             solution = GraphCut().most_probable(query)
             solution.method = "expansion"
             return solution
+        converged = False
         with Incumbent(query) as best:
             converged = expand(best, cut, self.max_iterations, self.tolerance)
             if best.log_score == -np.inf:  # no single move repairs all that the start violates

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from mrf.engine.factors import Ints
 from mrf.engine.search.cuts import Cut
 from mrf.errors import IntractableError, ModelError, ZeroProbabilityError
+from mrf.inference.incumbent import Incumbent
 from mrf.inference.memory import require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
@@ -40,13 +40,17 @@ class GraphCut:
         return _solution(query, cut, states, others)
 
 
-def cut_if_possible(query: Query, go_on: Callable[[], bool]) -> Solution | None:
-    """The answer of `GraphCut`, or None if it does not apply or `go_on` stops it."""
+def cut_if_possible(best: Incumbent) -> Solution | None:
+    """The answer of `GraphCut`, or None. A cut that runs out of time offers what it has."""
     try:
-        cut, states, others = _binary_cut(query)
+        cut, states, others = _binary_cut(best.query)
     except (ModelError, IntractableError):
         return None
-    return _solution(query, cut, states, others) if cut.solve(go_on) else None
+    if cut.solve(best.is_open):
+        return _solution(best.query, cut, states, others)
+    cut.apply(states, others)
+    best.offer(states)
+    return None
 
 
 def network(query: Query) -> Cut:

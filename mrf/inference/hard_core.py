@@ -17,7 +17,6 @@ from mrf.engine.adjacency import Adjacency
 from mrf.engine.factors import FREE, Factors, Flags, Floats, Ints, starts_of
 from mrf.engine.search import dead_ends
 from mrf.engine.search.dual import Dual
-from mrf.engine.tables import log_scores
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.incumbent import ROUNDING, Incumbent
 from mrf.inference.integer_program import Outcome, Program, solve_in_child, table_columns
@@ -25,6 +24,7 @@ from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import shortage
 from mrf.inference.query import Query
 from mrf.inference.restriction import Restriction
+from mrf.inference.sparse_search import solve_sparsely
 from mrf.inference.support import possible_states
 
 # The budget of an integer program. Its columns are the tables' possible entries.
@@ -34,6 +34,7 @@ _WIDEST_GAP, _FEW_COLUMNS = 300, 2000  # in mean column costs; only a small prog
 _BYTES_PER_COLUMN = 4000
 
 _SECONDS_PER_ENTRY, _SECONDS_PER_BYTE = 1.5e-9, 1e-9  # of a junction tree
+_CHEAP_WORK_PER_ENTRY = 30
 _PRUNING_SECONDS, _PRUNING_BYTES = 1e-7, 64  # for each table entry
 _DEAD_END_STEPS = 5e8
 _MOST_DEAD_END_PASSES = 30
@@ -52,21 +53,24 @@ def close_gap(best: Incumbent, dual: Dual, meanwhile: Callable[[], bool]) -> Non
     tolerance = rounding / (1 + len(anchor) + query.factors.factor_count)
     core = dual.loose(anchor, tolerance) if best.log_score > -np.inf else query.free
     for reach in range(1, _MOST_REACH + 1):
-        core = _widened(query, core, reach)
+        for _ in range(reach):
+            best.check_time()
+            core = _widened(query, core)
         if np.count_nonzero(core) >= _LARGEST_CORE * np.count_nonzero(query.free):
             break
         outside, part = _confined(query, dual, core, anchor)
         part_alive = alive | ~np.repeat(core, query.factors.cardinalities)
         outcome = _solve(part, part_alive, best, meanwhile)
-        if outcome.states is not None:
-            best.offer(outcome.states)
         best.bound(outside + outcome.upper_bound, dual.magnitude)
         if outcome.states is None or not (outcome.is_proven and best.is_open()):
             return
+        # Ties on the core's rim may be broken in a way that does not fit the rest.
+        held = query._replace(fixed=np.where(core, np.int32(FREE), best.states))
+        _solve(held, alive, best, meanwhile)
+        if not best.is_open():
+            return
         core |= dual.loose(outcome.states, tolerance)
     outcome = _solve(query, alive, best, meanwhile)
-    if outcome.states is not None:
-        best.offer(outcome.states)
     best.bound(best.log_score if outcome.is_proven else outcome.upper_bound)
 
 
@@ -94,23 +98,36 @@ def without_dead_ends(query: Query, alive: Flags) -> Flags:
 
 
 def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], bool]) -> Outcome:
-    """Prune, and finish by a junction tree or else by an integer program."""
+    """Prune, finish by a junction tree or else by an integer program, and offer the result."""
     entries = query.factors.dense_entries()
     too_slow = _PRUNING_SECONDS * entries > query.time_left
     if too_slow or shortage(_PRUNING_BYTES * entries, query.memory_limit):
         return Outcome()
+    reached = query.factors.log_score(best.states)
     try:
         back = Restriction(query, without_dead_ends(query, alive))
-        tree = JunctionTree.search(back.query)
-        if is_affordable(tree, query.time_left):
-            log_score, states = tree.maximise(back.query.fixed)
-            return Outcome(back.states(states), log_score, is_proven=True)
+        found = _by_tree(back.query, reached, best)
     except ZeroProbabilityError:
         return Outcome(None, -np.inf, is_proven=True)
-    reached = float(log_scores(query.factors, best.states[None])[0])
-    program = _program(back.query, reached, best.gap)
-    found = Outcome() if program is None else solve_in_child(program, meanwhile)
-    return found if found.states is None else found._replace(states=back.states(found.states))
+    if not found.is_proven and (program := _program(back.query, reached, best.gap)):
+        found = solve_in_child(program, meanwhile)
+    if found.states is None:
+        return found
+    best.offer(states := back.states(found.states))
+    return found._replace(states=states)
+
+
+def _by_tree(query: Query, reached: float, best: Incumbent) -> Outcome:
+    """Sparse tables get a part of what dense ones would cost on the first order found."""
+    tree = JunctionTree.search(query, runs=0)
+    if tree.work > _CHEAP_WORK_PER_ENTRY * query.factors.dense_entries():
+        if (found := solve_sparsely(tree, reached, best.check_time)).is_proven:
+            return found
+        tree = JunctionTree.search(query)
+    if not is_affordable(tree, query.time_left):
+        return Outcome()
+    log_score, states = tree.maximise(query.fixed)
+    return Outcome(states, log_score, is_proven=True)
 
 
 def _program(query: Query, reached: float, gap: float) -> Program | None:
@@ -129,13 +146,11 @@ def _program(query: Query, reached: float, gap: float) -> Program | None:
     return Program(factors, reached, nodes, time.time() + 0.95 * seconds - 0.1)
 
 
-def _widened(query: Query, core: Flags, steps: int) -> Flags:
-    """With the free variables that are up to so many factors away."""
+def _widened(query: Query, core: Flags) -> Flags:
+    """With the free variables that share a factor with it."""
     core = core.copy()
-    for _ in range(steps):
-        core[_scopes_of(query.factors, _touched(query.factors, core))] = True
-        core &= query.free
-    return core
+    core[_scopes_of(query.factors, _touched(query.factors, core))] = True
+    return core & query.free
 
 
 def _confined(query: Query, dual: Dual, core: Flags, anchor: Ints) -> tuple[float, Query]:
@@ -149,11 +164,11 @@ def _confined(query: Query, dual: Dual, core: Flags, anchor: Ints) -> tuple[floa
 def _touched(factors: Factors, variables: Flags) -> Flags:
     """The factors on two or more variables that have one of those flagged."""
     counts = np.diff(starts_of(variables[factors.scope_variables])[factors.scope_starts])
-    return (counts > 0) & (np.diff(factors.scope_starts) > 1)
+    return (counts > 0) & (factors.arities > 1)
 
 
 def _scopes_of(factors: Factors, chosen: Flags) -> Ints:
-    return factors.scope_variables[np.repeat(chosen, np.diff(factors.scope_starts))]
+    return factors.scope_variables[np.repeat(chosen, factors.arities)]
 
 
 def _core_factors(factors: Factors, core: Flags, inside: Flags, logs: Floats) -> Factors:
@@ -164,7 +179,7 @@ def _core_factors(factors: Factors, core: Flags, inside: Flags, logs: Floats) ->
     used[tables] = True
     joint = Factors(
         counts,
-        starts_of(np.diff(factors.scope_starts)[inside]),
+        starts_of(factors.arities[inside]),
         _scopes_of(factors, inside),
         table_ids.astype(np.int32),
         starts_of(sizes[tables]),

@@ -4,39 +4,42 @@ from __future__ import annotations
 
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import Self
 
 import numpy as np
 
-from mrf.engine import tables
 from mrf.engine.adjacency import Adjacency
 from mrf.engine.factors import Ints
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Solution
-from mrf.progress import progress_bar
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
+from mrf.progress import Progress
 
 ROUNDING = 1e-12  # of a sum of logs, relative to the size of its terms
-_SECONDS_WITHOUT_BAR = 0.2
+_LEAST_SECONDS = 0.1  # whatever the time limit, so that a small model gets its first bound
+
+
+class _OutOfTimeError(Exception):
+    pass
 
 
 class Incumbent:
-    """The best assignment so far and the lowest bound so far. A `with` block shows progress."""
+    """The best assignment so far and the lowest bound so far.
+
+    A `with` block shows progress, and ends quietly when `check_time` finds that the time is up.
+    """
 
     def __init__(self, query: Query) -> None:
         self.query, self.upper_bound = query, np.inf
         self._start, self._rounding = time.monotonic(), 0.0
-        self._bar: tqdm[NoReturn] | None = None
+        self._bar = Progress("searching", unit=" rounds")
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> bool:
+        self._bar.__exit__()
+        return kind is _OutOfTimeError
 
     @cached_property
     def states(self) -> Ints:
@@ -44,11 +47,24 @@ class Incumbent:
 
     @cached_property
     def log_score(self) -> float:
-        return self._score(self.states)
+        return self.query.factors.log_score(self.states)
 
     @cached_property
     def adjacency(self) -> Adjacency:
         return Adjacency(self.query.factors)
+
+    @cached_property
+    def sweep_steps(self) -> float:
+        """About what a sweep of the dual costs, in steps of a nanosecond."""
+        factors = self.query.factors
+        entries = np.diff(factors.table_starts)[factors.table_ids].sum(dtype=float)
+        return float(entries + 2 * self.share_count + 20 * len(factors.scope_variables) + 2000)
+
+    @cached_property
+    def share_count(self) -> float:
+        """The states of all factors' variables."""
+        factors = self.query.factors
+        return float(factors.cardinalities[factors.scope_variables].sum(dtype=float))
 
     @property
     def gap(self) -> float:
@@ -60,16 +76,17 @@ class Incumbent:
 
     def is_open(self) -> bool:
         """Whether there is still something to find, and time to find it."""
-        if self._bar is not None:
-            self._bar.set_postfix(score=self.log_score, bound=self.upper_bound, refresh=False)
-            self._bar.update()
-        elif time.monotonic() - self._start > _SECONDS_WITHOUT_BAR:
-            self._bar = progress_bar("searching", unit=" rounds")
+        self._bar.advance(status=f"score {self.log_score:.6g}, bound {self.upper_bound:.6g}")
         return not self.proven and self.query.time_left > 0
+
+    def check_time(self) -> None:
+        """Called in the midst of long work, which it abandons after the deadline."""
+        if time.monotonic() > max(self.query.deadline, self._start + _LEAST_SECONDS):
+            raise _OutOfTimeError
 
     def offer(self, states: Ints) -> bool:
         """Keep a copy of an assignment unless it is worse. Returns whether it is better."""
-        log_score, before = self._score(states), self.log_score
+        log_score, before = self.query.factors.log_score(states), self.log_score
         if log_score >= before:
             self.states, self.log_score = states.copy(), log_score
         return log_score > before
@@ -89,6 +106,3 @@ class Incumbent:
             doubt = "it found no assignment with a positive weight; try method='exact'"
         solution.convergence = Convergence(doubt)
         return solution
-
-    def _score(self, states: Ints) -> float:
-        return float(tables.log_scores(self.query.factors, states[None])[0])

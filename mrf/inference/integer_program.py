@@ -20,7 +20,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mrf.engine.factors import Factors, Floats, Ints, Longs, starts_of
-from mrf.engine.tables import log_scores
 
 if TYPE_CHECKING:
     from scipy.optimize import LinearConstraint
@@ -114,7 +113,7 @@ def solve(program: Program) -> Outcome:
     states[counts > 0] = np.flatnonzero(chosen[: starts[-1]]) - starts[:-1][counts > 0]
     paid = costs[chosen[starts[-1] :]]
     if result.status == _OPTIMAL and scale * paid.max(initial=0) < _LARGEST_COST:
-        return Outcome(states, max(reached, float(log_scores(factors, states[None])[0])), True)
+        return Outcome(states, max(reached, factors.log_score(states)), True)
     return Outcome(states, max(reached, float(peak - (result.mip_dual_bound - _TOLERANCE) / scale)))
 
 

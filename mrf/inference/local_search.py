@@ -13,8 +13,10 @@ from mrf.checks import checked_count
 from mrf.engine.factors import FREE, Ints
 from mrf.engine.search.moves import Climber
 from mrf.errors import IntractableError, ZeroProbabilityError
+from mrf.inference.hard_core import is_affordable
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.memory import require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 
@@ -26,6 +28,7 @@ _REGION_VARIABLES, _REGION_BYTES = 20_000, 2**27  # of the regions that are solv
 _REGION_WORK_PER_VARIABLE = 5000
 _FIRST_SWEEPS, _FIRST_REGIONS = 16, 2
 _PIECE_STEPS = 5e6
+_STATE_BYTES, _VARIABLE_BYTES, _LINK_BYTES = 16, 56, 8
 
 
 @dataclass(frozen=True)
@@ -46,24 +49,30 @@ class LocalSearch:
         checked_count("iterations", self.iterations)
 
     def most_probable(self, query: Query) -> Solution:
+        converged = False
         with Incumbent(query) as best:
             climb = Climb(best)
             climb.descend()
             while climb.iterations < self.iterations and best.is_open():
                 climb.advance()
-        is_cut_short = climb.iterations < self.iterations
-        return best.solution("local_search", "it ran out of time" if is_cut_short else None)
+            converged = climb.iterations == self.iterations
+        return best.solution("local_search", None if converged else "it ran out of time")
 
 
 class Climb:
     """Local search that offers what it finds to an incumbent. It repeats even without a seed."""
 
     def __init__(self, best: Incumbent) -> None:
-        self._best = best
-        self._rng = np.random.default_rng(0) if best.query.seed is None else best.query.generator()
-        self._climber = Climber(best.query.factors, best.adjacency, best.query.fixed)
-        self._free = np.flatnonzero(best.query.free).astype(np.int32)
-        self._region_size, self._pieces, self.iterations = 4.0, self._iterate(), 0
+        self._best, query, factors = best, best.query, best.query.factors
+        needed = _STATE_BYTES * factors.cardinalities.sum(dtype=float)
+        needed += _VARIABLE_BYTES * len(query.fixed) + _LINK_BYTES * len(factors.scope_variables)
+        require_memory(needed, query.memory_limit, "local search")
+        self._rng = np.random.default_rng(0) if query.seed is None else query.generator()
+        self._climber = Climber(factors, best.adjacency, query.fixed, best.check_time)
+        self._free = np.flatnonzero(query.free).astype(np.int32)
+        self._region_size, self._pieces = 4.0, self._iterate()
+        self.iterations, self.region_work = 0, 0.0
+        best.offer(self._climber.states)
 
     @property
     def sweeps(self) -> int:
@@ -73,10 +82,12 @@ class Climb:
     def descend(self, states: Ints | None = None) -> None:
         """Change single variables while that gains, from `states` or from where it last was."""
         self._climber.start(self._climber.states if states is None else states, _VIOLATION)
-        for _ in range(_MOST_DESCENT_SWEEPS):
-            if not self._best.is_open() or not self._climber.sweep(0):
-                break
-        self._best.offer(self._climber.states)
+        try:
+            for _ in range(_MOST_DESCENT_SWEEPS):
+                if not self._best.is_open() or not self._climber.sweep(0):
+                    break
+        finally:  # half a sweep gains too
+            self._best.offer(self._climber.states)
 
     def advance(self) -> bool:
         """Do the next short piece of work, after `descend`. Returns whether to go on."""
@@ -95,7 +106,8 @@ class Climb:
     @cached_property
     def _scale(self) -> float:
         spreads = self._climber.spreads()
-        return float(np.median(spreads[spreads > 0])) if spreads.any() else 1.0
+        spreads = np.sort(spreads[spreads > 0])  # the first np.median takes 5 ms to import
+        return float(spreads[len(spreads) // 2]) if len(spreads) else 1.0
 
     def _anneal(self, sweeps: int) -> Iterator[None]:
         scale, seed = self._scale, int(self._rng.integers(2**63))
@@ -117,9 +129,11 @@ class Climb:
         part = query._replace(fixed=np.where(inside, np.int32(FREE), states))
         tree = JunctionTree.search(part, runs=0)
         load = tree.work / (_REGION_WORK_PER_VARIABLE * (np.count_nonzero(inside) + 1))
-        grown = self._region_size * (1.5 if load < 0.1 else 1.1 if load < 1 else 0.8)
-        self._region_size = max(1, min(grown, len(self._free), _REGION_VARIABLES))
         room = _REGION_BYTES + 4 * query.factors.values.nbytes  # not for writing out huge tables
-        if load < 8 and tree.memory(distribute=False) < room:
+        fits = tree.memory(distribute=False) < room and is_affordable(tree, query.time_left)
+        grown = self._region_size * (0.8 if load >= 1 or not fits else 1.1 if load >= 0.1 else 1.5)
+        self._region_size = max(1, min(grown, len(self._free), _REGION_VARIABLES))
+        if fits and load < 8:
+            self.region_work += tree.work
             with suppress(IntractableError, ZeroProbabilityError):
                 self._best.offer(tree.maximise(part.fixed)[1])

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from mrf.engine.factors import Factors
 from mrf.engine.search.dual import Dual
 from mrf.engine.workers import worker_count
 from mrf.errors import IntractableError, ModelError
@@ -29,6 +28,7 @@ from mrf.inference.support import MOST_STEPS, Support
 # The budget without a time limit, in steps of about a nanosecond. See also hard_core.
 _DUAL_STEPS = 4e9
 _FIRST_LOCAL_STEPS, _LAST_LOCAL_STEPS = 3e7, 3e9  # before and after the attempt at a proof
+_FIRST_REGION_WORK = 5e5
 _MOST_SWEEPS, _EXPANSION_PASSES = 5000, 2
 
 _CHEAP_WORK, _CHEAP_SWEEPS = 1e6, 30  # a tree is cheap up to this work, or that of these sweeps
@@ -59,19 +59,22 @@ def best_within(query: Query) -> Solution:
 def _search(query: Query, last_local_steps: float) -> Solution:
     with Incumbent(query) as best:
         cuts_first = _may_be_wide(query)
-        if cuts_first and (solution := cut_if_possible(query, best.is_open)):
+        if cuts_first and (solution := cut_if_possible(best)):
             return solution
         seconds = seconds_for_exact(query)
         tree = JunctionTree.search(query, runs=0) if can_plan(query) else unplanned(query)
-        if _is_cheap(tree) and (seconds == np.inf or is_affordable(tree, seconds)):
+        if _is_cheap(best, tree) and (seconds == np.inf or is_affordable(tree, seconds)):
             with suppress(IntractableError):
                 return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
-        if not cuts_first and (solution := cut_if_possible(query, best.is_open)):
+        if not cuts_first and (solution := cut_if_possible(best)):
             return solution
         climb = Climb(best)
         _attempt_proof(best, climb, tree)
         _climb_on(best, climb, last_local_steps)
-    return best.solution("exact" if best.proven else "local_search")
+    if best.proven:
+        return best.solution("exact")
+    limit = "its default budget" if query.deadline == np.inf else "time_limit"
+    return best.solution("local_search", f"it reached {limit} without a proof; see upper_bound")
 
 
 def _attempt_proof(best: Incumbent, climb: Climb, tree: JunctionTree) -> None:
@@ -101,21 +104,21 @@ def _narrow_gap(best: Incumbent, dual: Dual, climb: Climb, steps: float) -> None
         with suppress(ModelError, IntractableError):
             expand(best, attractive_network(query), _EXPANSION_PASSES)
     if best.is_open():
-        sweeps = (steps if is_timed else min(steps, _DUAL_STEPS)) / _sweep_steps(query.factors)
-        ascent = DualAscent(int(min(sweeps, _MOST_SWEEPS)), tolerance=1e-3)
+        sweeps = (steps if is_timed else min(steps, _DUAL_STEPS)) / best.sweep_steps
+        ascent = DualAscent(int(np.clip(sweeps, 1, _MOST_SWEEPS)), tolerance=1e-3)
         ascent.ascend(best, dual, climb, time_to_leave)
-    _climb_on(best, climb, min(steps, _FIRST_LOCAL_STEPS))
+    _climb_on(best, climb, min(steps / 8, _FIRST_LOCAL_STEPS), _FIRST_REGION_WORK)
     if best.log_score == -np.inf and best.is_open():
         states = Support(query, best.adjacency).search(-dual.slacks(), min(steps, MOST_STEPS))
         if states is not None:
             climb.descend(states)
-        _climb_on(best, climb, 2 * min(steps, _FIRST_LOCAL_STEPS))
+        _climb_on(best, climb, 2 * min(steps, _FIRST_LOCAL_STEPS), _FIRST_REGION_WORK)
 
 
-def _climb_on(best: Incumbent, climb: Climb, steps: float) -> None:
-    """Search locally until one iteration would take more than `steps`."""
-    sweeps = steps / _sweep_steps(best.query.factors) if steps and best.is_open() else 0
-    while climb.sweeps < sweeps and best.is_open():
+def _climb_on(best: Incumbent, climb: Climb, steps: float, region_work: float = np.inf) -> None:
+    """Search locally until an annealing would exceed `steps`, or the regions `region_work`."""
+    sweeps = steps / best.sweep_steps
+    while climb.sweeps < sweeps and climb.region_work < region_work and best.is_open():
         climb.advance()
 
 
@@ -125,14 +128,7 @@ def _may_be_wide(query: Query) -> bool:
     return count >= _FEWEST_TO_CUT and len(factors.scope_variables) - factors.factor_count >= count
 
 
-def _is_cheap(tree: JunctionTree) -> bool:
+def _is_cheap(best: Incumbent, tree: JunctionTree) -> bool:
     if tree.width <= 1 or tree.work <= _CHEAP_WORK:
         return True
-    return tree.work <= _CHEAP_SWEEPS * _sweep_steps(tree.query.factors)
-
-
-def _sweep_steps(factors: Factors) -> float:
-    """About what a sweep of the dual costs."""
-    entries = np.diff(factors.table_starts)[factors.table_ids].sum(dtype=float)
-    shares = factors.cardinalities[factors.scope_variables].sum(dtype=float)
-    return float(entries + 2 * shares + 20 * len(factors.scope_variables) + 2000)
+    return tree.work <= _CHEAP_SWEEPS * best.sweep_steps

@@ -9,10 +9,13 @@ from random_models import random_evidence, random_model
 
 import mrf
 from mrf.engine.factors import Factors, starts_of
-from mrf.inference import hard_core
+from mrf.engine.search.dual import Dual
+from mrf.engine.search.sparse import SparseTree
+from mrf.inference import hard_core, incumbent, map_search, sparse_search
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.integer_program import Program, solve, solve_in_child
+from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.local_search import Climb, LocalSearch
 from mrf.inference.map_search import best_within
 from mrf.inference.query import Query
@@ -179,6 +182,54 @@ def test_small_cores_prove_the_optimum_of_a_long_grid(seed, monkeypatch):
     assert best.log_score == close_to(tree_score(model))
 
 
+def sparse_tree(query, sweeps, most_steps):
+    """With the bound from which its losses count."""
+    factors, order = query.factors.dense(), JunctionTree.search(query).ordering.order
+    dual = Dual(factors, Incumbent(query).adjacency, query.fixed, lambda: None)
+    bound = [dual.sweep() for _ in range(sweeps)][-1]
+    return SparseTree(factors, order, dual.losses(), most_steps, lambda: None), bound
+
+
+def test_sparse_tables_agree_with_enumeration():
+    losses = []
+    for seed in range(200):
+        rng, model = np.random.default_rng(seed), mrf.FactorGraph([2, 3, 1, 2, 5, 4, 3])
+        for _ in range(rng.integers(1, 14)):
+            scope = rng.permutation(7)[: rng.integers(1, 4)]
+            logs = np.round(rng.normal(size=model.cardinalities[scope]), seed % 2 * 9)
+            model.add_factor(scope, log=np.where(logs < -1.2, -np.inf, logs))
+        if (expected := best_score(Query.of(model))) > -np.inf:
+            tree, bound = sparse_tree(Query.of(model), 1 + seed % 3, 10**6)
+            loss, states = tree.minimise(bound - expected + rng.choice([1e-9, 1, 100]))
+            assert bound - loss == close_to(expected) == model.log_score(states)
+            assert tree.minimise(loss - 1e-6) is None
+            losses.append(loss)
+    assert np.count_nonzero(np.array(losses) > 0.01) > 50
+
+
+def test_sparse_tables_stop_at_their_budget():
+    tree, _ = sparse_tree(Query.of(complete_glass(30)), 5, 10**5)
+    with pytest.raises(OverflowError):
+        tree.minimise(1e9)
+    assert tree.steps < 2e5
+
+
+@pytest.mark.parametrize("shortfall", [0, 5])
+def test_a_growing_allowance_finds_the_optimum(shortfall, monkeypatch):
+    monkeypatch.setattr(sparse_search, "_WORK_PER_ROW", 1e-3)
+    for model in (spin_glass(8, seed, field=0.3) for seed in range(5)):
+        tree, expected = JunctionTree.search(Query.of(model)), tree_score(model)
+        found = sparse_search.solve_sparsely(tree, expected - shortfall, lambda: None)
+        assert found.is_proven
+        assert model.log_score(found.states) == found.upper_bound == close_to(expected)
+
+
+def test_sparse_tables_prove_a_pedigree_whose_dense_tree_does_not_fit(data, monkeypatch):
+    monkeypatch.delattr(hard_core, "solve_in_child")
+    best = mrf.most_probable(mrf.io.read_model(data / "uai/linkage_16.uai"), memory_limit=2**28)
+    assert best.log_score == pytest.approx(-143.6621, abs=1e-4)
+
+
 def test_huge_penalties_do_not_spoil_a_proof():
     for seed in range(150):
         rng, model = np.random.default_rng(seed), mrf.FactorGraph(np.full(30, 2))
@@ -201,6 +252,13 @@ def test_the_default_solves_a_wide_grid_of_many_states():
     assert bounded.log_score <= best.log_score <= bounded.upper_bound
 
 
+def test_the_default_solves_a_grid_whose_cores_have_ties_on_their_rims():
+    rng = np.random.default_rng(0)
+    strengths = rng.random(2 * 141 * 140)
+    model = mrf.grid_model(rng.normal(size=(141, 141, 5)), mrf.Potts(strengths))
+    assert mrf.most_probable(model).log_score == pytest.approx(30496.7546, abs=1e-4)  # its bound
+
+
 def test_the_default_turns_to_highs_when_no_tree_is_affordable(monkeypatch):
     model = spin_glass(16, field=0.3)
     monkeypatch.setattr(hard_core, "_SECONDS_PER_ENTRY", np.inf)
@@ -217,6 +275,40 @@ def test_the_default_raises_when_its_budget_is_spent_and_auto_gives_bounds():
         found = best_within(Query.of(model, time_limit=time_limit))
         assert not found.optimal
         assert found.log_score == model.log_score(found.states) < found.upper_bound < np.inf
+
+
+@pytest.mark.parametrize(
+    ("time_limit", "cause"), [(0.05, "time_limit"), (None, "its default budget")]
+)
+def test_auto_has_not_converged_without_a_proof(time_limit, cause, monkeypatch):
+    monkeypatch.setattr(map_search, "_LAST_LOCAL_STEPS", 1e6)
+    with pytest.warns(mrf.ConvergenceWarning, match=f"reached {cause} without a proof"):
+        found = mrf.most_probable(complete_glass(120), method="auto", time_limit=time_limit)
+    assert not found.converged
+
+
+@pytest.mark.parametrize("method", ["auto", "dual"])
+def test_the_first_bound_is_given_up_at_the_deadline(method, monkeypatch):
+    model = noisy_blocks((70, 70), 3, mrf.Potts(1.0))
+    monkeypatch.setattr(incumbent, "_LEAST_SECONDS", 0)
+    with pytest.warns(mrf.ConvergenceWarning):
+        found = mrf.most_probable(model, method=method, time_limit=1e-9)
+    assert found.upper_bound == np.inf
+    assert found.log_score == model.log_score(found.states) > model.log_score(np.zeros(4900, int))
+
+
+def test_a_long_sweep_looks_at_the_clock():
+    def look():
+        raise TimeoutError
+
+    best = Incumbent(Query.of(spin_glass(70)))
+    with pytest.raises(TimeoutError):
+        Dual(best.query.factors, best.adjacency, best.query.fixed, look).sweep()
+
+
+def test_local_search_keeps_to_the_memory_limit():
+    with pytest.raises(mrf.IntractableError, match=r"local search needs .* memory_limit"):
+        mrf.most_probable(spin_glass(30), method="local_search", memory_limit=50_000)
 
 
 def test_an_interruption_ends_the_child_process(monkeypatch):

@@ -34,7 +34,7 @@ from mrf.engine.workers import Workers
 include "max_flow.pxi"
 
 cdef enum:
-    ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C
+    ROUND_STEPS = 1 << 19  # of each band, between two calls of `go_on`
     BLOCK = 128  # consecutive factors, which belong to one band or else to the seams
     MOST_BANDS = 8
     SMALLEST_BAND = 1 << 14  # nodes

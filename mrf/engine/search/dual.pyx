@@ -12,7 +12,6 @@ sweep, every factor's term peaks at 0. A state found impossible has -inf in `una
 """
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
@@ -33,8 +32,10 @@ from mrf.engine.structured cimport PAIR_SCRATCH, PairTable, pair_message, pair_t
 
 import numpy as np
 
+from mrf.engine.factors import starts_of
+
 cdef enum:
-    ROUND_VARIABLES = 1 << 12  # between two looks for Ctrl-C
+    ROUND_VARIABLES = 1 << 12  # between two looks for Ctrl-C and at the clock
 
 cdef double VIOLATION = 1e150  # what decoding pays for a zero: more than any sum of logs
 
@@ -44,6 +45,7 @@ cdef class Dual:
     """Shares for a model's factors, starting from none. Only `sweep` may be called first.
 
     `magnitude` is the size of the terms in the last bound, to which its rounding is proportional.
+    `check_time` is called now and then; if it raises, the shares are of no more use.
     """
 
     cdef FactorView view
@@ -58,10 +60,12 @@ cdef class Dual:
     cdef double constant
     cdef int direction  # of the next sweep: 1 or -1
     cdef list arrays
+    cdef object check_time
     cdef readonly double magnitude
 
-    def __init__(self, factors, Adjacency adjacency, fixed):
+    def __init__(self, factors, Adjacency adjacency, fixed, check_time):
         view_factors(&self.view, factors)
+        self.check_time = check_time
         self.adjacency, self.fixed, self.direction = adjacency, ints(fixed), 1
         self.constant, unary = adjacency.unary_logs(factors, fixed)
         share_starts = np.zeros(self.view.factor_count + 1, np.int64)
@@ -117,14 +121,35 @@ cdef class Dual:
                 find_slacks(self, variable, slack + self.adjacency.state_starts[variable])
         return slacks
 
+    def losses(self):
+        """How far below its term's peak each state is, and each entry of the dense factors.
+
+        Returns both end to end, and each factor's start. Those on one variable are in its states.
+        """
+        factors = self.arrays[0]
+        starts = starts_of(np.diff(factors.table_starts)[factors.table_ids])
+        of_states = np.empty(self.adjacency.state_starts[self.view.variable_count])
+        of_entries = np.zeros(starts[self.view.factor_count])
+        cdef double* state_losses = doubles(of_states)
+        cdef double* entry_losses = doubles(of_entries)
+        cdef const int64_t* start = longs(starts)
+        cdef int64_t variable, factor
+        for variable in range(self.view.variable_count):
+            find_state_losses(self, variable, state_losses + self.adjacency.state_starts[variable])
+        for factor in range(self.view.factor_count):
+            if arity_of(&self.view, factor) > 1:
+                find_entry_losses(self, factor, entry_losses + start[factor])
+        return of_states, of_entries, starts
+
     def loose(self, states, double tolerance):
         """The free variables in the terms whose peaks an assignment misses."""
         flagged = np.zeros(self.view.variable_count, bool)
         cdef uint8_t* is_loose = flags(flagged)
         cdef const int32_t* state = ints(states)
-        cdef int64_t variable
+        cdef int64_t step, variable
         with nogil:
-            for variable in range(self.view.variable_count):
+            for step in range(self.view.variable_count):
+                variable = visited_at(self, step)
                 if self.fixed[variable] < 0:
                     is_loose[variable] = misses_peak(self, variable, state, tolerance)
         return flagged
@@ -179,7 +204,7 @@ cdef void start_shares(Dual dual) noexcept nogil:
 cdef inline int64_t visited_at(Dual dual, int64_t step) except -1 nogil:
     if step % ROUND_VARIABLES == ROUND_VARIABLES - 1:
         with gil:
-            PyErr_CheckSignals()
+            dual.check_time()
     return step if dual.direction > 0 else dual.view.variable_count - 1 - step
 
 
@@ -373,6 +398,19 @@ cdef void find_slacks(Dual dual, int64_t variable, double* slacks) noexcept nogi
         max_marginal(dual, dual.adjacency.links[index])
         for state in range(count):
             slacks[state] -= dual.message[state]
+
+
+cdef void find_state_losses(Dual dual, int64_t variable, double* losses) noexcept nogil:
+    cdef int64_t state
+    cdef double peak = gather_belief(dual, variable)
+    for state in range(dual.view.cardinalities[variable]):
+        losses[state] = peak - dual.belief[state]
+
+
+cdef void find_entry_losses(Dual dual, int32_t factor, double* losses) noexcept nogil:
+    cdef int64_t entry
+    for entry in range(joint_shares(dual, factor, 0, arity_of(&dual.view, factor), NULL, losses)):
+        losses[entry] = -(losses[entry] + values_of(&dual.view, factor)[entry])
 
 
 cdef bint misses_peak(

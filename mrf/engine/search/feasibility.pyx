@@ -32,7 +32,7 @@ def constraints(factors):
     for table in range(view.table_count):
         for entry in range(view.table_starts[table], view.table_starts[table + 1]):
             found[table] |= view.table_kinds[table] == DENSE and view.values[entry] == -INFINITY
-    return has_zero[factors.table_ids] & (np.diff(factors.scope_starts) > 1)
+    return has_zero[factors.table_ids] & (factors.arities > 1)
 
 
 cdef struct Value:
@@ -41,7 +41,8 @@ cdef struct Value:
 
 
 cdef struct Decision:
-    Value value
+    int32_t variable
+    int32_t state
     int64_t position  # in the order, before which all variables had one state
     int64_t trail_size  # before it
 
@@ -137,7 +138,7 @@ cdef bint descend(Domains d, Search* search) except -1 nogil:
             depth -= 1
             position = search.decisions[depth].position
             undo(d, search.decisions[depth].trail_size)
-            remove(d, search.decisions[depth].value)
+            remove(d, Value(search.decisions[depth].variable, search.decisions[depth].state))
             continue
         while position < d.view.variable_count and d.sizes[search.order[position]] == 1:
             position += 1
@@ -161,10 +162,10 @@ cdef Decision decide(Domains d, const Search* search, int64_t position) noexcept
         if d.sizes[rival] > 1 and pressure(d, rival) > pressure(d, variable):
             variable = rival
     d.steps += stop - position
-    cdef Value value = Value(variable, favourite(d, search, variable))
-    cdef Decision decision = Decision(value, position, d.trail_size)
+    cdef int32_t chosen = favourite(d, search, variable)
+    cdef Decision decision = Decision(variable, chosen, position, d.trail_size)
     for state in range(d.view.cardinalities[variable]):
-        if state != value.state and flag_of(d, Value(variable, state))[0]:
+        if state != chosen and flag_of(d, Value(variable, state))[0]:
             remove(d, Value(variable, state))
     return decision
 
@@ -189,7 +190,8 @@ cdef void remove(Domains d, Value value) noexcept nogil:
     """Remove a live state, which must not be its variable's last."""
     cdef int64_t link
     cdef int32_t factor
-    flag_of(d, value)[0], d.trail[d.trail_size] = False, value
+    flag_of(d, value)[0] = False
+    d.trail[d.trail_size] = value
     d.trail_size += 1
     d.sizes[value.variable] -= 1
     for link in range(d.adjacency.starts[value.variable], d.adjacency.starts[value.variable + 1]):

@@ -1,7 +1,6 @@
 """Local search: changing one variable at a time, and picking regions to solve exactly."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
@@ -15,7 +14,7 @@ from mrf.engine.semiring cimport best_state, larger, smaller
 import numpy as np
 
 cdef enum:
-    ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C
+    ROUND_STEPS = 1 << 22  # between two looks for Ctrl-C and at the clock
     NOISE_BITS = 12
 
 cdef enum:  # a variable's part in `regions`
@@ -39,12 +38,13 @@ cdef class Climber:
     cdef uint64_t random
     cdef double penalty
     cdef list arrays
-    cdef object stale
+    cdef object stale, check_time
     cdef readonly object states
     cdef readonly int64_t steps
 
-    def __init__(self, factors, Adjacency adjacency, fixed):
+    def __init__(self, factors, Adjacency adjacency, fixed, check_time):
         view_factors(&self.view, factors)
+        self.check_time = check_time
         unary = adjacency.unary_logs(factors, fixed)[1]
         conditionals = np.empty_like(unary)
         self.states, self.stale = fixed.copy(), np.ones(len(fixed), bool)
@@ -74,7 +74,7 @@ cdef class Climber:
                 if self.steps > next_look:
                     next_look += ROUND_STEPS
                     with gil:
-                        PyErr_CheckSignals()
+                        self.check_time()
         self.steps += self.view.variable_count
         return changed
 
