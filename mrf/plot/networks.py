@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch, Polygon
 from numpy.typing import ArrayLike
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial.distance import cdist
 
 from mrf.engine.factors import Floats
 from mrf.errors import ModelError
@@ -121,7 +122,8 @@ class _Drawing:
         corners = np.sign(circle) * (self.boxes[rows, None] / 2 - 6)
         outline = (self.points[rows, None] + corners + (6 + margin) * circle).reshape(-1, 2)
         hull = outline[ConvexHull(outline).vertices]
-        self.ax.add_patch(Polygon(hull, facecolor=(*colour[:3], 0.2), edgecolor=colour, zorder=0))
+        shape = Polygon(hull, facecolor=(*colour[:3], 0.2), edgecolor=colour, zorder=0)
+        self.ax.add_artist(shape)  # `add_patch` would measure it, though the limits are set
 
     def finish(self, colours: Mapping[Any, str] | None = None) -> Axes:
         lines = [self.points[[self.row[a], self.row[b]]] for a, b in self.graph.edges]
@@ -165,11 +167,20 @@ def _layout(graph: nx.Graph[Any]) -> Floats:
     centring = np.eye(len(graph)) - 1 / len(graph)
     values, vectors = np.linalg.eigh(centring @ distances**2 @ centring / -2)
     points = vectors[:, :-3:-1] * np.sqrt(np.abs(values[:-3:-1]))
-    points += np.random.default_rng(0).normal(0, 0.05, points.shape)
-    by_row = {row: dict(enumerate(line)) for row, line in enumerate(distances)}
-    rows = nx.empty_graph(len(graph))
-    found = nx.kamada_kawai_layout(rows, by_row, dict(enumerate(points)))
-    return _unit_edges(graph, np.array(list(found.values())))
+    points += np.random.default_rng(0).normal(0, 0.01, points.shape)
+    return _unit_edges(graph, _relaxed(points, distances))
+
+
+def _relaxed(points: Floats, distances: Floats) -> Floats:
+    """Lower the stress, sum (|p_i - p_j| / d_ij - 1)^2, by majorisation (Gansner et al. 2004)."""
+    closeness = np.divide(1, distances, out=np.zeros_like(distances), where=distances > 0)
+    inverse = np.linalg.inv(np.diag((closeness**2).sum(axis=1)) - closeness**2 + 1)
+    for _ in range(300):
+        pulls = closeness / (cdist(points, points) + 1e-9)
+        points, before = inverse @ (pulls.sum(axis=1)[:, None] * points - pulls @ points), points
+        if np.abs(points - before).max() < 1e-4:
+            break
+    return points
 
 
 def _given_layout(graph: nx.Graph[Any], positions: Positions) -> Floats:
@@ -195,15 +206,15 @@ def _spread(points: Floats, boxes: Floats) -> Floats:
     if len(points) == 0:
         return points
     points = points + np.random.default_rng(0).normal(0, 0.01, points.shape)
-    needed = (boxes[:, None] + boxes) / 2
     for step in range(2000):
-        offsets = points[:, None] - points
-        overlap = (needed - np.abs(offsets)).min(axis=2)
-        np.fill_diagonal(overlap, 0)
-        if overlap.max() <= 0:
+        near = KDTree(points / boxes.max(axis=0)).query_pairs(1, np.inf, output_type="ndarray")
+        offsets = points[near[:, 0]] - points[near[:, 1]]
+        overlap = (boxes[near].mean(axis=1) - np.abs(offsets)).min(axis=1, keepdims=True)
+        if overlap.max(initial=0) <= 0:
             break
-        directions = offsets / (np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-9)
-        pushes = np.where(overlap > 0, overlap / 4 + 0.5, 0)[..., None] * directions
-        points = (points + pushes.sum(axis=1).clip(-8, 8)) * (1.02 if step > 2 else 1)
+        directions = offsets / (np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-9)
+        pushes, moves = np.where(overlap > 0, overlap / 4 + 0.5, 0) * directions, 0 * points
+        np.add.at(moves, near.T, [pushes, -pushes])
+        points = (points + moves.clip(-8, 8)) * (1.02 if step > 2 else 1)
     middle = ((points - boxes / 2).min(axis=0) + (points + boxes / 2).max(axis=0)) / 2
     return np.asarray(points - middle)
