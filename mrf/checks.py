@@ -25,3 +25,11 @@ def check_number(name: str, value: Any, positive: bool = False) -> None:
     if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or not positive)):
         rule = "above 0" if positive else "0 or more"
         raise ModelError(f"{name} must be a finite number, {rule}, not {value!r}")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a label is None, NaN, NaT, masked or pandas' NA."""
+    try:
+        return value is None or not value == value  # noqa: SIM201 (`masked != masked` is false too)
+    except TypeError:  # pandas.NA has no truth value
+        return True

@@ -58,7 +58,8 @@ def factorize(
     potentials[0] = potentials[0] - log_sum(joint.logs, None)
     field = MarkovRandomField(structure.to_networkx(), _states(joint, joint.names))
     for clique, logs in zip(structure.cliques(), potentials, strict=True):
-        field.add_factor([joint.names[axis] for axis in clique], log=logs)
+        shape = [joint.logs.shape[axis] for axis in clique]
+        field.add_factor([joint.names[axis] for axis in clique], log=logs.reshape(shape))
     return field
 
 

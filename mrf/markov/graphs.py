@@ -5,7 +5,6 @@ Each function takes a networkx graph or a list of edges. Names come back in the 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -29,9 +28,17 @@ def separated(graph: Graph, a: Any, b: Any, given: Any = ()) -> bool:
     """
     network = as_graph(graph)
     statement = checked_statement(a, b, given, network)
-    rest = nx.restricted_view(network, statement.given, [])
-    targets = set(statement.b)
-    return all(targets.isdisjoint(layer) for layer in nx.bfs_layers(rest, list(statement.a)))
+    front, other_front = set(statement.a), set(statement.b)
+    closed = front.union(other_front, statement.given)
+    while front and other_front:  # the two sides spread in turn, or the narrower one alone
+        if len(other_front) <= len(front):
+            front, other_front = other_front, front
+        around = {other for node in front for other in network.neighbors(node)}
+        if not around.isdisjoint(other_front):
+            return False
+        front = around - closed
+        closed |= front
+    return True
 
 
 def markov_blanket(graph: Graph, nodes: Any) -> set[Any]:
@@ -43,8 +50,23 @@ def markov_blanket(graph: Graph, nodes: Any) -> set[Any]:
 def cliques(graph: Graph) -> list[tuple[Any, ...]]:
     """Every non-empty set of nodes that are all joined to each other, smallest first."""
     network = as_graph(graph)
-    _check_count(2 ** max(map(len, maximal_cliques(network)), default=0) - 1)
-    return sorted(_ordered(network, nx.enumerate_all_cliques(network)), key=len)
+    nodes, position = list(network), {node: index for index, node in enumerate(network)}
+    later = [
+        {other for other in map(position.__getitem__, network.neighbors(node)) if other > index}
+        for index, node in enumerate(nodes)
+    ]
+    found: list[tuple[Any, ...]] = []
+
+    def extend(clique: tuple[Any, ...], candidates: set[int]) -> None:
+        _check_count(max(len(found), 2 ** len(clique) - 1))
+        for index in sorted(candidates):
+            found.append(larger := (*clique, nodes[index]))
+            if common := candidates & later[index]:
+                extend(larger, common)
+
+    extend((), set(range(len(nodes))))
+    _check_count(len(found))
+    return sorted(found, key=len)
 
 
 def maximal_cliques(graph: Graph) -> list[tuple[Any, ...]]:
@@ -56,7 +78,11 @@ def maximal_cliques(graph: Graph) -> list[tuple[Any, ...]]:
     [(1, 2, 3), (2, 3, 4)]
     """
     network = as_graph(graph)
-    return _ordered(network, nx.find_cliques(network))
+    found = list(islice(nx.find_cliques(network), MOST_CLIQUES + 1))
+    _check_count(len(found))
+    nodes, position = list(network), {node: index for index, node in enumerate(network)}
+    rows = sorted(sorted(map(position.__getitem__, clique)) for clique in found)
+    return [tuple(map(nodes.__getitem__, row)) for row in rows]
 
 
 def pairwise_statements(graph: Graph) -> list[Independence]:
@@ -101,12 +127,3 @@ def _listable(graph: Graph, kind: str) -> Structure:
 def _check_count(found: int) -> None:
     if found > MOST_CLIQUES:
         raise IntractableError(f"the graph has more than {MOST_CLIQUES:,} cliques")
-
-
-def _ordered(network: nx.Graph[Any], found: Iterable[list[Any]]) -> list[tuple[Any, ...]]:
-    listed = list(islice(found, MOST_CLIQUES + 1))
-    _check_count(len(listed))
-    nodes = list(network)
-    position = {node: index for index, node in enumerate(nodes)}
-    rows = sorted(sorted(map(position.__getitem__, clique)) for clique in listed)
-    return [tuple(map(nodes.__getitem__, row)) for row in rows]

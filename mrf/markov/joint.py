@@ -83,13 +83,18 @@ class Joint:
         """The distribution of these variables, in this order."""
         if tuple(names) == self.names:
             return self
-        logs = self.logs
-        for axis in reversed(range(logs.ndim)):  # NumPy is slow to reduce many short axes at once
-            if self.names[axis] not in names:
-                logs = np.logaddexp.reduce(logs, axis)
-        logs = align(np.asarray(logs), [name for name in self.names if name in names], names)
+        table, are_logs = self._kernel_table
+        kept: list[Any] = []
+        for name in self.names:  # NumPy is slow to reduce many short axes at once
+            if name in names:
+                kept.append(name)
+            else:
+                table = (np.logaddexp if are_logs else np.add).reduce(table, len(kept))
+        table = align(np.asarray(table), kept, names)
+        with np.errstate(divide="ignore"):
+            logs = table - table.max() if are_logs else np.log(table / table.max())
         states = {name: self.states[name] for name in names}
-        return Joint(states, np.asarray(logs - logs.max(), order="C"), self.tolerance)
+        return Joint(states, np.asarray(logs, order="C"), self.tolerance)
 
     def assignment(self, cell: Iterable[Any], axes: Iterable[int]) -> dict[Any, Any]:
         """The labels of a cell along some axes."""

@@ -8,10 +8,12 @@ p itself would prove nothing, since a limit of products need not be one.
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
-from mrf.engine.factors import Floats, Longs, starts_of
+from mrf.engine.clique_sums import least_squares, projections
+from mrf.engine.factors import Floats
 from mrf.errors import IntractableError
 from mrf.markov.joint import Joint
 from mrf.markov.structure import Structure
@@ -22,11 +24,14 @@ MOST_PROJECTIONS = 2**25  # cells times maximal cliques
 
 
 def fit_support(joint: Joint, structure: Structure) -> tuple[Verdict, list[Floats]]:
-    """The verdict and, if it holds, a log potential for each maximal clique."""
+    """The verdict and, if it holds, a flat log potential for each maximal clique."""
     cliques, logs = structure.cliques(), joint.logs.ravel()
-    shapes = [[joint.logs.shape[axis] for axis in clique] for clique in cliques]
-    starts = starts_of(np.array([math.prod(shape) for shape in shapes]))
-    entries = _projections(joint.logs.shape, cliques) + starts[:-1, None]
+    if logs.size * len(cliques) > MOST_PROJECTIONS:
+        raise IntractableError(
+            f"this table has zeros and {logs.size:,} cells, and the graph has "
+            f"{len(cliques)} maximal cliques; the limit on their product is {MOST_PROJECTIONS:,}"
+        )
+    entries, starts = projections(joint.logs.shape, cliques, logs.size)
     possible = logs > -np.inf
     support = entries.compress(possible, axis=1)
     uses = np.bincount(support.ravel(), minlength=starts[-1])
@@ -38,7 +43,7 @@ def fit_support(joint: Joint, structure: Structure) -> tuple[Verdict, list[Float
         reason = "no clique rules it out: each clique's part of it has probability at least"
         return Verdict(1.0, _witness(joint, structure, cell, smallest, reason)), []
 
-    potentials = _least_squares(support, uses, logs[possible])
+    potentials = least_squares(support, uses, logs[possible])
     fitted = potentials[support].sum(axis=0)
     gaps = np.abs(fitted - logs[possible])
     deviation = -math.expm1(-gaps.max())
@@ -47,50 +52,7 @@ def fit_support(joint: Joint, structure: Structure) -> tuple[Verdict, list[Float
         reason = "the product over the cliques that is closest in logs gives"
         return Verdict(deviation, _witness(joint, structure, cell, best, reason)), []
     potentials[uses == 0] = -np.inf
-    return Verdict(deviation), list(map(np.reshape, np.split(potentials, starts[1:-1]), shapes))
-
-
-def _projections(shape: tuple[int, ...], cliques: list[list[int]]) -> Longs:
-    """(cliques, cells): the entry of each clique's table that each cell projects onto."""
-    if math.prod(shape) * len(cliques) > MOST_PROJECTIONS:
-        raise IntractableError(
-            f"this table has zeros and {math.prod(shape):,} cells, and the graph has "
-            f"{len(cliques)} maximal cliques; the limit on their product is {MOST_PROJECTIONS:,}"
-        )
-    strides = np.zeros((len(shape), len(cliques), 1, 1), np.int64)
-    for index, clique in enumerate(cliques):
-        stride = 1
-        for axis in reversed(clique):
-            strides[axis, index] = stride
-            stride *= shape[axis]
-    entries = np.zeros((len(cliques), 1), np.int64)
-    for axis in reversed(range(len(shape))):
-        steps = strides[axis] * np.arange(shape[axis])[:, None]
-        entries = (steps + entries[:, None]).reshape(len(cliques), -1)
-    return entries
-
-
-def _least_squares(support: Longs, uses: Longs, logs: Floats) -> Floats:
-    """The x for which x[support].sum(axis=0) is closest to `logs`, by conjugate gradients.
-
-    It ends only when the residual is mere rounding, which proves (b), or is orthogonal to every
-    clique function, so that no other x does better. SciPy's lsqr takes longer to import than this
-    takes to run.
-    """
-    solution, direction, residual = np.zeros(len(uses)), np.zeros(len(uses)), logs.copy()
-    rounding, scales, slope = 1e-31 * (logs @ logs), 1 / np.maximum(uses, 1), np.inf
-    for _ in range(1000 + 20 * len(uses)):
-        gradient = np.bincount(support.ravel(), np.tile(residual, len(support)), len(uses))
-        descent = scales * gradient
-        previous, slope, error = slope, float(descent @ gradient), residual @ residual
-        if error <= rounding or slope <= 1e-20 * error:
-            return solution
-        direction = descent + slope / previous * direction
-        change = direction[support].sum(axis=0)
-        step = slope / (change @ change)
-        solution += step * direction
-        residual -= step * change
-    raise IntractableError("the linear system for the potentials is too ill-conditioned")
+    return Verdict(deviation), [potentials[first:stop] for first, stop in pairwise(starts)]
 
 
 def _witness(joint: Joint, structure: Structure, cell: int, other: float, reason: str) -> Witness:

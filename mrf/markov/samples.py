@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.checks import is_missing
 from mrf.engine.factors import Floats
 from mrf.engine.workers import Workers
 from mrf.errors import IntractableError, ModelError
@@ -177,7 +178,7 @@ def _encoded(name: Any, column: Any) -> Column:
         unique, states = np.unique(values, return_inverse=True)
         labels = unique.tolist()
     for state, label in enumerate(labels):
-        if label is None or str(label == label) != "True":  # NaN, NaT and pandas' NA
+        if is_missing(label):
             raise ModelError(f"row {(states == state).argmax()}: variable {name!r} is missing")
     return Column(states, len(labels))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress, count
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import networkx as nx
@@ -67,7 +67,7 @@ class Structure:
         return nx.from_dict_of_lists(nodes)
 
     def named(self, mask: int) -> tuple[Any, ...]:
-        return tuple(self.names[index] for index in members(mask))
+        return tuple(compress(self.names, _bits(mask)))
 
     def statement(self, split: Split) -> Independence:
         first, second = split
@@ -118,13 +118,28 @@ class Structure:
 
     def cliques(self) -> list[list[int]]:
         """The maximal cliques, each joined with the given variables."""
-        graph = nx.from_dict_of_lists(dict(enumerate(map(members, self.neighbours))))
         given = range(len(self.neighbours), len(self.names))
-        return sorted([*sorted(clique), *given] for clique in list(nx.find_cliques(graph)) or [[]])
+        return sorted([*members(clique), *given] for clique in self._grown(0, self.nodes, 0))
+
+    def _grown(self, clique: int, candidates: int, tried: int) -> Iterator[int]:
+        """The maximal cliques that add `candidates`, but none of `tried` (Bron and Kerbosch)."""
+        if not candidates | tried:
+            yield clique
+            return
+        pivot = (candidates | tried).bit_length() - 1
+        for node in members(candidates & ~self.neighbours[pivot]):
+            near, bit = self.neighbours[node], 1 << node
+            yield from self._grown(clique | bit, candidates & near, tried & near)
+            candidates, tried = candidates ^ bit, tried | bit
 
 
 def members(mask: int) -> list[int]:
-    return [index for index in range(mask.bit_length()) if mask >> index & 1]
+    return list(compress(count(), _bits(mask)))
+
+
+def _bits(mask: int) -> bytes:
+    """A byte for each bit, the lowest first, which is true if the bit is set."""
+    return f"{mask:b}".encode().replace(b"0", b"\0")[::-1]
 
 
 def distinct(splits: Iterable[Split]) -> list[Split]:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -118,5 +119,73 @@ def data():
         row("mrf check", best_time(lambda: subprocess.run(command, capture_output=True), 1)[0])
 
 
+def outcomes():
+    """How often the G-tests decide, and how often they reject a true graph. Nothing is timed."""
+    header("true graph", "rows", "holds", "fails", "too little data")
+    for (name, graph), size in product([("chain", nx.path_graph(8)), *graphs(8)], (1000, 5000)):
+        found = Counter()
+        for rng in map(np.random.default_rng, range(200)):
+            model = mrf.FactorGraph([2] * 8)
+            model.add_factors(list(graph.edges), log=rng.normal(size=(len(graph.edges), 2, 2)))
+            found[markov.check_samples(mrf.sample(model, size, seed=rng), graph).outcome] += 1
+        row(name, size, found["holds"], found["fails"], found["too little data"])
+
+
+def peers():
+    from pgmpy.factors.discrete import JointProbabilityDistribution
+    from pgmpy.models import DiscreteMarkovNetwork
+
+    graph, ring = nx.barabasi_albert_graph(30_000, 3, seed=0), nx.cycle_graph("abcde")
+    last, third, network = (
+        len(graph) - 1,
+        range(0, len(graph), 3),
+        DiscreteMarkovNetwork(ring.edges),
+    )
+    given, p = list(graph[last]), table_of(random_field(nx.cycle_graph(16)))
+    joint = JointProbabilityDistribution(list(map(str, range(16))), p.shape, p.ravel())
+    header("call", "peer", "mrf, ms", "peer, ms", "ratio")
+    for call, peer, theirs, answer in [
+        (
+            partial(markov.cliques, graph),
+            "networkx",
+            lambda: [*nx.enumerate_all_cliques(graph)],
+            len,
+        ),
+        (
+            partial(markov.maximal_cliques, graph),
+            "networkx",
+            lambda: [*nx.find_cliques(graph)],
+            len,
+        ),
+        (
+            partial(markov.separated, graph, [last - 1], [last], given),
+            "networkx",
+            lambda: not nx.has_path(nx.restricted_view(graph, given, []), last - 1, last),
+            bool,
+        ),
+        (
+            partial(markov.markov_blanket, graph, third),
+            "networkx",
+            partial(nx.node_boundary, graph, third),
+            set,
+        ),
+        (
+            partial(markov.local_statements, ring),
+            "pgmpy",
+            lambda: network.get_local_independencies().get_assertions(),
+            len,
+        ),
+        (
+            partial(markov.independent, p, [0], [2], [1, 3]),
+            "pgmpy",
+            partial(joint.check_independence, ["0"], ["2"], ["1", "3"], True),
+            bool,
+        ),
+    ]:
+        (ours, found), (seconds, expected) = best_time(call, 5, 1), best_time(theirs, 5, 1)
+        assert answer(found) == answer(expected)
+        row(f"`{call.func.__name__}`", peer, 1e3 * ours, 1e3 * seconds, seconds / ours)
+
+
 if __name__ == "__main__":
-    run_parts(positive, zeros, large, data)
+    run_parts(positive, zeros, large, data, outcomes, peers)

@@ -1,8 +1,10 @@
 import networkx as nx
+import numpy as np
 import pytest
 
 import mrf
 from mrf import markov
+from mrf.markov.structure import Structure
 
 TEXTBOOK = [(1, 2), (1, 3), (2, 3), (2, 4), (3, 4)]
 
@@ -10,6 +12,18 @@ TEXTBOOK = [(1, 2), (1, 3), (2, 3), (2, 4), (3, 4)]
 def test_cliques():
     assert markov.maximal_cliques(TEXTBOOK) == [(1, 2, 3), (2, 3, 4)]
     assert markov.cliques(TEXTBOOK) == [(1,), (2,), (3,), (4,), *TEXTBOOK, (1, 2, 3), (2, 3, 4)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cliques_and_separation_agree_with_networkx(seed):
+    graph = nx.gnp_random_graph(9, 0.05 * seed, seed=seed)
+    every = sorted(tuple(sorted(clique)) for clique in nx.enumerate_all_cliques(graph))
+    assert markov.cliques(graph) == sorted(every, key=len)
+    assert Structure.of(graph).cliques() == sorted(map(sorted, nx.find_cliques(graph)))
+    graph = nx.gnp_random_graph(12, 0.25, seed=seed)
+    for a, b, c, *given in np.random.default_rng(seed).random((20, 12)).argsort()[:, :6].tolist():
+        reached = nx.node_connected_component(nx.restricted_view(graph, given, []), a)
+        assert markov.separated(graph, [a], [b, c], given) == reached.isdisjoint([b, c])
 
 
 def test_separation_and_blankets():
