@@ -7,13 +7,14 @@ summed over those values instead.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 import scipy
 
 from mrf.engine import conditionals
-from mrf.engine.factors import FREE, Factors, Floats, Ints, starts_of
+from mrf.engine.factors import FREE, Factors, Floats, Longs, starts_of
 from mrf.engine.spans import Span
 from mrf.engine.workers import Workers
 from mrf.errors import ZeroProbabilityError
@@ -97,73 +98,68 @@ class _Gaps:
     """
 
     def __init__(self, query: Query, rows: Rows, method: Method, workers: Workers) -> None:
-        rows = rows.take((rows.states == FREE).any(axis=0)).distinct()
-        self._query, self._rows = query, rows.take(rows.weights.argsort(kind="stable"))
+        self._query, self._method = query, method
+        self._rows = rows = rows.take((rows.states == FREE).any(axis=0)).distinct()
+        self._heaviest = float(rows.weights.max())
         self._factors_of = incidence(query.factors).T.tocsr()
-        sizes = (np.diff(self._factors_of.indptr) + 1) @ (self._rows.states == FREE)
+        sizes = (np.diff(self._factors_of.indptr) + 1) @ (rows.states == FREE)
         budget = max(_PART_FACTORS, len(query.factors.values))
-        cuts = {stop for _, stop in spans_of(sizes, budget)}
-        if method != "likelihood":  # a run of belief propagation takes rows of one weight
-            cuts.update((np.flatnonzero(np.diff(self._rows.weights)) + 1).tolist())
-        spans = pairwise([0, *sorted(cuts)])
-        self.parts = list(plan_parts(self._graph, spans, method, self._describe))
-        for part in self.parts:
-            part.weights = self._weights(part)
+        self.parts = self._plan(spans_of(sizes, budget))
+        if rows.weights.min() < self._heaviest:
+            shares = (rows.weights / self._heaviest).clip(1e-100)
+            for part in self.parts:
+                part.multiplicities = shares[self._graph(part.span)[1]]
         self._workers = workers_for(self.parts, workers)
         if query.factors.values.min(initial=0) == -np.inf:
             for part in self.parts:
-                self._check_possible(part, method)
+                self._check_possible(part)
 
     def __call__(self, values: Floats) -> tuple[float, Floats]:
-        return summed(lambda part: part(values), self.parts, self._workers, len(values))
+        log_z, counts = summed(lambda part: part(values), self.parts, self._workers, len(values))
+        return self._heaviest * log_z, self._heaviest * counts
 
-    def _weights(self, part: Part) -> Floats | float:
-        rows, query = self._rows.take(slice(*part.span)), part.graph.query
-        if rows.weights[0] == rows.weights[-1]:
-            return float(rows.weights[0])
-        weights = np.full(len(query.fixed), rows.weights[0])
-        weights[query.free] = rows.weights.repeat((rows.states == FREE).sum(axis=0))
-        return weights
+    def _plan(self, spans: Iterable[Span]) -> list[Part]:
+        return list(plan_parts(lambda s: self._graph(s)[0], spans, self._method, self._describe))
 
-    def _graph(self, span: Span) -> Query:
-        """A variable for each missing value, in order, and a fixed one for each observed state."""
+    def _graph(self, span: Span) -> tuple[Query, Longs]:
+        """A copy of each factor that a missing value touches, and the row of each variable.
+
+        In a junction tree, the rows that observe a state share one fixed variable for it.
+        """
         factors, states = self._query.factors, self._rows.states[:, slice(*span)].T
         missing, counts = states == FREE, factors.cardinalities
         rows, touched = (scipy.sparse.csr_array(missing) @ self._factors_of).nonzero()
         arities = np.diff(factors.scope_starts)[touched]
         members = factors.scope_variables[ranges(factors.scope_starts[touched], arities)]
-        cells = np.repeat(rows, arities), members
-        most, gap_count = int(counts.max()), np.count_nonzero(missing)
-        keys = np.where(
-            missing[cells],
-            cells[0].astype(np.int64) * len(counts) + members - missing.size,
-            members.astype(np.int64) * most + states[cells],
-        )
-        keys = np.concatenate([np.flatnonzero(missing) - missing.size, keys])
-        keys, scopes = np.unique(keys, return_inverse=True)
-        variables = np.where(keys < 0, keys % len(counts), keys // most)
-        fixed: Ints = np.where(keys < 0, FREE, keys % most).astype(np.int32)
+        slots = np.repeat(rows, arities).astype(np.int64) * len(counts) + members
+        keys = cells = np.concatenate([np.flatnonzero(missing), slots])
+        fixed = states.take(cells)
+        if self._method == "likelihood":
+            shared = states.size + starts_of(counts)[cells % len(counts)] + fixed
+            keys = np.where(fixed == FREE, cells, shared)
+        _, firsts, scopes = np.unique(keys, return_index=True, return_inverse=True)
+        rows, variables = np.divmod(cells[firsts], len(counts))
         copies = factors._replace(
             cardinalities=counts[variables],
             scope_starts=starts_of(arities),
-            scope_variables=scopes[gap_count:].astype(np.int32),
+            scope_variables=scopes[len(cells) - len(slots) :].astype(np.int32),
             table_ids=factors.table_ids[touched],
         )
         named = Variables(copies.cardinalities)
-        return self._query._replace(variables=named, factors=copies, fixed=fixed)
+        query = self._query._replace(variables=named, factors=copies, fixed=fixed[firsts])
+        return query, span[0] + rows
 
     def _describe(self, row: int) -> str:
         return f"what is missing in row {self._rows.numbers[row]}"
 
-    def _check_possible(self, part: Part, method: Method) -> None:
+    def _check_possible(self, part: Part) -> None:
         try:
             part(self._query.factors.values)
         except ZeroProbabilityError:
             first, stop = part.span
             if stop - first > 1:
-                halves = pairwise([first, (first + stop) // 2, stop])
-                for half in plan_parts(self._graph, halves, method, self._describe):
-                    self._check_possible(half, method)
+                for half in self._plan(pairwise([first, (first + stop) // 2, stop])):
+                    self._check_possible(half)
             raise ZeroProbabilityError(
                 f"the model gives the weight zero to row {self._rows.numbers[first]}, "
                 "whatever its missing values are"

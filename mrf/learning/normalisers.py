@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
-import numpy as np
-
 from mrf.engine.factors import Floats
 from mrf.engine.spans import Span
 from mrf.engine.workers import Workers
@@ -47,22 +45,14 @@ class Part:
 
     span: Span
     graph: JunctionTree | BeliefGraph
-    weights: Floats | float = 1.0  # of all items; or, if it is exact, of each variable's item
+    multiplicities: Floats | None = None  # for each variable, how much its item counts, up to 1
     has_converged: bool = True  # in its latest run
 
     def __call__(self, values: Floats) -> tuple[float, Floats]:
-        graph, heaviest = self.graph.with_values(values), float(np.max(self.weights))
-        if isinstance(graph, JunctionTree):
-            shares = (
-                (self.weights / heaviest).clip(1e-100)
-                if isinstance(self.weights, np.ndarray)
-                else None
-            )
-            log_z, counts = graph.expected_counts(graph.query.fixed, shares)
-        else:
-            log_z, counts = graph.expected_counts(graph.query.fixed)
-            self.has_converged = graph.convergence.doubt is None
-        return (log_z, counts) if heaviest == 1 else (heaviest * log_z, heaviest * counts)
+        graph = self.graph.with_values(values)
+        result = graph.expected_counts(graph.query.fixed, self.multiplicities)
+        self.has_converged = isinstance(graph, JunctionTree) or graph.convergence.doubt is None
+        return result
 
     @property
     def is_exact(self) -> bool:

@@ -7,6 +7,7 @@ variables is a table on that pair.
 from __future__ import annotations
 
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from numpy.typing import NDArray
 
 from mrf.engine import conditionals
 from mrf.engine.factors import FREE, Floats, Ints, Longs, starts_of
+from mrf.engine.spans import Span
 from mrf.engine.workers import Workers
 from mrf.learning.rows import Rows
-from mrf.learning.training import ranges, summed
+from mrf.learning.training import ranges, spans_of, summed
 
 _BLOCK_ROWS = 512
 _TASK_PRODUCTS = 2**24
+_TILE_STATES = 768  # on each side of a product, so that Ctrl-C need not wait for it
 _MOST_DENSE_STATES = 10  # for each variable; with more, a sparse product is quicker
 
 
@@ -28,21 +31,29 @@ def pair_counts(counts: Ints, rows: Rows, workers: Workers) -> Floats:
     """The weight of the rows in which each two states occur together."""
     starts = starts_of(counts)
     is_dense = starts[-1] <= _MOST_DENSE_STATES * len(counts)
-    step = 4096 if is_dense else 16384
+    step, is_weighted = 4096 if is_dense else 16384, (rows.weights != 1).any()
 
-    def term(first: int) -> tuple[float, Floats]:
-        states, weights = rows.states[:, first : first + step], rows.weights[first : first + step]
-        if is_dense:
-            flags = _indicators(states, counts, 0).astype(float)
-            return 0.0, (flags if (weights == 1).all() else flags * weights) @ flags.T
+    def ones(span: Span, block: slice) -> Any:
+        states, own = rows.states[slice(*span), block], counts[slice(*span)]
+        if is_dense:  # single precision counts a block exactly
+            return _indicators(states, own, 0).astype(float if is_weighted else np.float32)
         variables, places = np.nonzero(states != FREE)
-        cells = starts[variables] + states[variables, places], places
-        ones: Any = scipy.sparse.csr_array(
-            (np.ones(len(places)), cells), (starts[-1], len(weights))
-        )
-        return 0.0, ((ones * weights) @ ones.T).toarray()
+        cells = starts_of(own)[variables] + states[variables, places], places
+        return scipy.sparse.csr_array((np.ones(len(places)), cells), (own.sum(), states.shape[1]))
 
-    return np.asarray(summed(term, range(0, len(rows.weights), step), workers, starts[-1] ** 2)[1])
+    def term(above: Span, along: Span, first: int) -> tuple[float, Floats]:
+        block = slice(first, first + step)
+        left = ones(above, block)
+        right = left if along == above else ones(along, block)
+        product = (left * rows.weights[block] if is_weighted else left) @ right.T
+        return 0.0, product.astype(float, copy=False) if is_dense else product.toarray()
+
+    result, firsts = np.empty((starts[-1], starts[-1])), range(0, len(rows.weights), step)
+    for above, along in combinations_with_replacement(spans_of(counts, _TILE_STATES), 2):
+        a, b = slice(*starts[[*above]]), slice(*starts[[*along]])
+        tile = summed(partial(term, above, along), firsts, workers, result[a, b].size)[1]
+        result[a, b], result[b, a] = tile, tile.T
+    return result
 
 
 def block_reduce(operation: np.ufunc, matrix: Floats, starts: Longs) -> Floats:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mrf.checks import is_missing
 from mrf.engine.factors import FREE, Floats, Ints, Longs
 from mrf.errors import ModelError
 from mrf.model.variables import MOST_STATES, States, Variables, as_scope, brief
@@ -71,13 +72,6 @@ def variables_of(data: Any, states: Any, weights: Any) -> Variables:
         return Variables(dict.fromkeys(range(values.shape[1]), states))
     largest = np.where(missing, 0, values).max(axis=0, initial=0).astype(float)
     return Variables(np.minimum(largest + 1, MOST_STATES).astype(np.int32))
-
-
-def is_missing(value: Any) -> bool:
-    try:
-        return value is None or value is np.ma.masked or bool(value != value)
-    except TypeError:  # pandas.NA has no truth value
-        return True
 
 
 def _is_frame(data: Any) -> bool:

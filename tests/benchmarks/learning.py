@@ -1,9 +1,11 @@
 """Learning beside scikit-learn, pgmpy and the chain CRF.
 
-python tests/benchmarks/learning.py [ising] [trees] [rows] [chains]
+python tests/benchmarks/learning.py [ising] [trees] [rows] [gaps] [chains] [images] [interrupts]
 """
 
 import itertools
+import signal
+import time
 import warnings
 from functools import partial
 
@@ -14,7 +16,7 @@ import mrf
 from mrf.engine.workers import Workers
 from mrf.files import read_bytes
 from mrf.inference.query import Query
-from mrf.learning import GraphCRF, chow_liu, estimate, sparse_graph
+from mrf.learning import GraphCRF, chow_liu, estimate, fit, sparse_graph
 from mrf.learning.estimation import table_loss
 from mrf.learning.likelihood import observed_counts
 from mrf.learning.rows import Rows
@@ -116,6 +118,18 @@ def rows():
         row(size, seconds, result.iterations, 1000 * each)
 
 
+def gaps():
+    (model, data), rng = ising_grid(2000), np.random.default_rng(0)
+    data = np.ma.array(data, mask=rng.random(data.shape) < 0.05)
+    header("method", "equal weights s", "all different s", "ratio")
+    for method in "likelihood", "bp":
+        equal, different = (
+            best_time(partial(fit, model, data, method, weights=weights), 3)[0]
+            for weights in (None, rng.uniform(0.5, 1.5, len(data)))
+        )
+        row(method, equal, different, different / equal)
+
+
 def chunking(count):
     blocks = (
         read_bytes(data_folder() / "conll2000" / "train.txt").decode().strip().split("\n\n")[:count]
@@ -158,5 +172,64 @@ def chains():
             row(name, trainer, seconds, crf.n_iter_, f"{crf.objective_:.2f}", seconds / base)
 
 
+def squares(count, size, rng):
+    """Noisy images, each with a square of half its width."""
+    image = np.pad(np.ones((size // 2, size // 2), int), (0, size // 2))
+    y = [np.roll(image, rng.integers(size // 2 + 1, size=2), (0, 1)).ravel() for _ in range(count)]
+    features = [np.c_[rng.normal(labels, 0.7), np.ones(size**2)] for labels in y]
+    return [(nodes, mrf.grid_edges(image.shape)) for nodes in features], y
+
+
+def images():
+    warnings.simplefilter("ignore", mrf.ConvergenceWarning)
+    header("images", "method", "seconds", "converged", "held-out accuracy")
+    plain = mrf.LoopyBP(damping=0.3, tolerance=1e-6)
+    for count, size in (12, 12), (4, 64):
+        rng = np.random.default_rng(0)
+        training, held_out = squares(count, size, rng), squares(count, size, rng)
+        for method in ["likelihood"] * (size < 20) + ["bp", plain, "pseudolikelihood"]:
+            seconds, crf = best_time(partial(GraphCRF(method=method).fit, *training), 3, 1)
+            name = "`LoopyBP`" if method is plain else method
+            row(f"{count} of {size}x{size}", name, seconds, crf.converged_, crf.score(*held_out))
+
+
+def interrupts():
+    """How long a large fit runs on after a signal at 0.3 and at 1.5 seconds. Unix only."""
+    rng = np.random.default_rng(0)
+
+    def of_grid(shape, states, rows, *arguments, **options):
+        model = mrf.FactorGraph(np.full(np.prod(shape), states))
+        edges = mrf.grid_edges(shape)
+        model.add_factors(edges, np.ones((len(edges), states, states)))
+        return partial(fit, model, table(rows, np.prod(shape), states), *arguments, **options)
+
+    def table(rows, columns, states):
+        return (rng.random((rows, columns)) < 0.2).cumsum(axis=1) % states
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    header("fit", "longest wait s")
+    for name, call in {
+        "likelihood, width 21": of_grid((21, 21), 2, 500),
+        "hidden variables": of_grid((8, 8), 2, 100_000, hidden=range(0, 64, 3)),
+        "pseudo-likelihood": of_grid((30, 30), 5, 20_000, "pseudolikelihood"),
+        "BP": of_grid((300, 300), 3, 30, "bp"),
+        "`chow_liu`": partial(chow_liu, table(20_000, 2000, 4)),
+        "`sparse_graph`": partial(sparse_graph, table(20_000, 1000, 3)),
+        "`GraphCRF`": partial(GraphCRF().fit, *squares(40, 18, rng)),
+        "`GraphCRF`, BP": partial(GraphCRF(method="bp").fit, *squares(4, 500, rng)),
+    }.items():
+        row(name, max(wait_after_signal(call, delay) for delay in (0.3, 1.5)))
+
+
+def wait_after_signal(call, delay):
+    signal.setitimer(signal.ITIMER_REAL, delay)
+    due = time.perf_counter() + delay
+    try:
+        while True:
+            call()
+    except KeyboardInterrupt:
+        return time.perf_counter() - due
+
+
 if __name__ == "__main__":
-    run_parts(ising, trees, rows, chains)
+    run_parts(ising, trees, rows, gaps, chains, images, interrupts)

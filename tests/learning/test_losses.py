@@ -76,15 +76,18 @@ def test_loss_and_gradient(seed, method, missing, monkeypatch):
         assert change / 2 == pytest.approx((tables.matrix.T @ slopes) @ step, abs=1e-10)
 
 
-def test_rows_of_different_weights_run_together():
-    model, rng = mrf.FactorGraph([2] * 8), np.random.default_rng(0)
-    model.add_factors(mrf.grid_edges([8]), np.ones((2, 2)))
-    query, data = Query.of(model), rng.choice([0, 1, np.nan], (300, 8))
-    rows = Rows.of(query.variables, data, rng.random(300))
-    loss = table_loss(
-        query, rows, likelihood.observed_counts(query, rows), "likelihood", Workers(1)
-    )
+@pytest.mark.parametrize("method", ["likelihood", "bp"])
+def test_rows_of_different_weights_run_together(method):
+    model, rng = mrf.FactorGraph([3] * 5), np.random.default_rng(0)
+    model.add_factors([(0, 1), (2, 1), (1, 3), (3, 4)], log=rng.normal(size=(4, 3, 3)))
+    query, data, weights = Query.of(model), rng.choice([0, 2, np.nan], (99, 5)), rng.random(99)
+    rows = Rows.of(query.variables, data, weights)
+    loss = table_loss(query, rows, likelihood.observed_counts(query, rows), method, Workers(1))
     assert len(loss.parts) == 2  # the whole model, and all that is missing
+    values, step = query.factors.values, 1e-5 * rng.normal(size=36)
+    value, slopes = loss(values)
+    assert value == pytest.approx(enumerated_loss(model, data, weights, "likelihood"))
+    assert (loss(values + step)[0] - loss(values - step)[0]) / 2 == pytest.approx(slopes @ step)
 
 
 @pytest.mark.parametrize("scale", [1, 1000])

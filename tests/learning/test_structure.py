@@ -74,7 +74,9 @@ def test_noise_has_no_edges_unless_the_penalty_is_low():
 
 
 @pytest.mark.parametrize("most_states", [3, 40])
-def test_the_tree_has_the_most_information(most_states):
+@pytest.mark.parametrize("tile", [5, 1000])
+def test_the_tree_has_the_most_information(tile, most_states, monkeypatch):
+    monkeypatch.setattr("mrf.learning.pairs._TILE_STATES", tile)
     truth = model_on(nx.cycle_graph(6), 1, most_states)
     data = mrf.sample(truth, 300, seed=0)
     weights = np.random.default_rng(0).integers(3, size=300)

@@ -1,0 +1,45 @@
+"""Ctrl-C ends each kind of fit cleanly. `tests/benchmarks/learning.py` times how soon."""
+
+import _thread
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+import mrf
+from mrf.learning import GraphCRF, chow_liu, fit, sparse_graph
+
+LEARNERS = {
+    "likelihood": lambda model, rows: fit(model, rows, hidden=range(0, 400, 2)),
+    "pseudolikelihood": lambda model, rows: fit(model, rows, "pseudolikelihood", c1=0.1),
+    "bp": lambda model, rows: fit(model, rows, "bp", hidden=range(0, 400, 2)),
+    "tree": lambda model, rows: chow_liu(np.tile(rows, 3)),
+    "sparse": lambda model, rows: sparse_graph(rows),
+    "crf": lambda model, rows: GraphCRF(method="bp").fit(
+        [(np.eye(4)[row], mrf.grid_edges((20, 20))) for row in rows], rows
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LEARNERS)
+def test_a_fit_can_be_interrupted(kind):
+    model = mrf.FactorGraph([4] * 400)
+    model.add_factors(mrf.grid_edges((4, 100)), np.ones((696, 4, 4)))
+    rows = np.random.default_rng(0).integers(4, size=(5000, 400))
+    threads, blas = set(threading.enumerate()), threadpool_info()
+    timer = threading.Timer(0.1, _thread.interrupt_main)
+
+    def keep_fitting():
+        timer.start()
+        while True:
+            LEARNERS[kind](model, rows)
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            keep_fitting()
+    finally:
+        timer.cancel()
+        timer.join()
+    assert all(thread.daemon for thread in set(threading.enumerate()) - threads)
+    assert all(library in threadpool_info() for library in blas)
