@@ -286,6 +286,17 @@ def test_bp_learns_from_large_clean_regions(labelled):
     assert crf.score(*test) > 0.98
 
 
+@pytest.mark.parametrize("c1", [0, 0.5])
+def test_bp_stays_near_the_likelihood_under_moderate_couplings(c1):
+    features, edges = np.random.default_rng(0).normal(size=(20, 8, 8, 2)), mrf.grid_edges((8, 8))
+    X = [(image.reshape(64, 2), edges) for image in features]
+    y = [
+        mrf.sample(mrf.grid_model(f, mrf.Potts(0.5)), 1, seed=i)[0] for i, f in enumerate(features)
+    ]
+    exact, bethe = (GraphCRF(c1, method=method).fit(X, y) for method in ("likelihood", "bp"))
+    np.testing.assert_allclose(bethe.edge_weights_, exact.edge_weights_, atol=0.02)
+
+
 def test_the_convex_loss_bounds_the_likelihood():
     X, y = noisy_images(2, 4, 0)
     joined, layout, rng = Examples.of(X), Layout(2, 1, 2, False), np.random.default_rng(0)
