@@ -23,7 +23,6 @@ from mrf.progress import progress_bar
 
 _SECONDS_WITHOUT_BAR = 0.5  # a bar costs more than a short run does
 _MOST_ENTRIES_TO_CLIMB = 2**20  # local search takes longer than BP, and writes out tables
-_CLIMBS = 2
 
 
 class Approximation(ABC):
@@ -98,15 +97,15 @@ def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Sol
     return best.solution(method)
 
 
-def climbed(query: Query, states: Ints) -> Ints:
-    """An assignment that is no worse, from a short search that can cross from mode to mode."""
+def climbed(query: Query, states: Ints, rounds: int = 2) -> Ints:
+    """An assignment that is no worse: the nearest peak, and then rounds that can cross to others."""
     if query.factors.dense_entries() > _MOST_ENTRIES_TO_CLIMB or not query.time_left:
         return states
     with Incumbent(query) as best:
         best.offer(states)
         climb = Climb(best)
         climb.descend(states)
-        while climb.iterations < _CLIMBS and climb.advance():
+        while climb.iterations < rounds and climb.advance():
             pass
     return best.states
 

@@ -28,6 +28,7 @@ _DEFAULT_SECONDS = 10
 _EXACT_SECONDS_PER_ENTRY = 3e-9  # for marginals; log Z alone takes a third
 _FACTORS_PER_SECOND, _MOST_FACTORS = 2500, 100_000  # for importance sampling
 _FEWEST_USEFUL = 20  # effective draws, below which importance sampling is worse than BP
+_MOST_SHORTFALL = 0.5  # of log Z. BP at its best fixed point is never below mean field
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,9 @@ class _Ready(Exact):
 
 
 def _prepare_in_time(query: Query) -> Prepared:
-    return (
-        prepare(query) if can_plan(query.hurried(0.5)) else Prepared(unplanned(query), query.fixed)
-    )
+    if can_plan(query.hurried(0.5)):  # the rest is for using the plan, or for doing without
+        return prepare(query)
+    return Prepared(unplanned(query), query.fixed)
 
 
 def _fits(prepared: Prepared, marginals: bool = True) -> bool:
@@ -109,9 +110,8 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
         return int(min(1000, max(20, affordable)))
 
     share, started = 0.05 if small else 0.5, time.monotonic()
-    best = LoopyBP(max_iterations=passes(share), tolerance=1e-6).infer_on(
-        query.hurried(share), layout
-    )
+    plain = LoopyBP(max_iterations=passes(share), tolerance=1e-6)
+    best = plain.infer_on(query.hurried(share), layout)
     if best.exact:
         return best
     # What any of the other methods needs to start, make one step and finish.
@@ -131,14 +131,27 @@ def _approximate(query: Query, prepared: Prepared) -> Posterior:
             hurried = query.hurried(0.95)
             sampled = ImportanceSampling().infer_prepared(hurried, prepared, 0.8 * seconds)
             upper = min(upper, sampled.log_z_bounds[1])
-            if (sampled.effective_sample_size or 0) >= _FEWEST_USEFUL or not best.converged:
+            is_useful = (sampled.effective_sample_size or 0) >= _FEWEST_USEFUL
+            if is_useful or not best.converged or _rules_out(best, sampled):
                 best = sampled
     if best.method == "bp" and not best.converged and query.time_left > 20 * overhead:
         with suppress(IntractableError):
             chains = Gibbs(sweeps=passes(0.1)).infer(query.hurried(0.8))
             if chains.converged:
                 best = chains
+    if best.converged and best.log_z < lower - _MOST_SHORTFALL:
+        doubt = (
+            f"its log Z is {lower - best.log_z:.3g} below a proven bound, so it has missed a mode. "
+            "Raise time_limit or memory_limit"
+        )
+        best.convergence, best.converged = best.convergence._replace(doubt=doubt), False
     return best.bounded(lower, upper)
+
+
+def _rules_out(beliefs: Posterior, sampled: Posterior) -> bool:
+    """Whether the draws are often in a state that, if the beliefs are right, none should be in."""
+    chances = beliefs.flat_marginals
+    return bool((chances[sampled.flat_marginals > 0.25] < 0.01 / len(chances)).any())
 
 
 def _suits_mini_buckets(query: Query, seconds: float) -> bool:

@@ -76,7 +76,9 @@ class Beliefs:
                 kernel, convergence = self._kernel(), found[0]
                 write_messages(found[1], self._messages)
             else:
-                kernel = self._kernel(None if self._maximise else Weights(self.query.factors))
+                kernel = self._kernel(
+                    None if self._maximise else Weights(self.query.factors, workers.count)
+                )
                 if is_forest:
                     self._sweep(kernel, workers, damping=0)
                     convergence = Convergence(None, 1, 0.0)

@@ -29,6 +29,7 @@ _POPULATION, _MOST_POPULATION_STATES = 512, 2**21
 _KEPT_STATES, _MOST_KEPT = 2**22, 2**15  # for joints and the entropy
 _EFFECTIVE_PER_NAT = 4
 _RARE = 0.02  # of an even share of its variable's probability
+_MOST_RESTARTS, _RESTART_ENTRIES = 100, 2**18  # of local search; for all of them together
 _MOST_PARTICLES, _DEFAULT_SECONDS = 2**20, 2  # by default
 _GRACE_SECONDS = 1  # past the deadline, for a population that is under way
 _MOST_VARIABLES = 50_000  # beyond this, all of a population descends from one particle
@@ -113,7 +114,8 @@ class ImportanceSampling(Approximation):
                 "importance sampling drew no assignment of positive weight within its limits. "
                 '"bp" needs none'
             )
-        if not relaxation.is_exact and (unseen := _unseen_peak(pool, query)) is not None:
+        may_miss = query.time_left and not relaxation.is_exact
+        if may_miss and (unseen := _unseen_peak(pool, query, rng)) is not None:
             with suppress(IntractableError, TimeoutError):
                 guide = method.run(unseen.hurried(0.5), 0.03 * seconds)
                 pool.add_unseen(
@@ -153,15 +155,21 @@ def _fill(pool: _Pool, query: Query, relaxation: Relaxation, size: int, seeds: r
             cutoff = -math.inf  # so that Ctrl-C need not wait for the other threads
 
 
-def _unseen_peak(pool: _Pool, query: Query) -> Query | None:
-    """The query given those states of a peak that the pool holds to be rare, if there are any.
+def _unseen_peak(pool: _Pool, query: Query, rng: np.random.Generator) -> Query | None:
+    """The query given the states that the pool holds to be rare, of the best peak that has some.
 
     A guide can hide a mode from all particles alike, and their weights do not show that.
     """
-    counts = query.factors.cardinalities
-    peak = climbed(query.hurried(0.5), pool.heaviest)
-    is_rare = pool.marginals[starts_of(counts)[:-1] + peak] < _RARE / counts
-    return query._replace(fixed=np.where(is_rare, peak, query.fixed)) if is_rare.any() else None
+    counts, hurried = query.factors.cardinalities, query.hurried(0.5)
+    restarts = int(min(_MOST_RESTARTS, _RESTART_ENTRIES / query.factors.dense_entries()))
+    starts = np.where(query.free, rng.integers(counts, size=(restarts, len(counts))), query.fixed)
+    found = [climbed(hurried, start, rounds=0) for start in starts.astype(np.int32)]
+    peaks = np.array([*found, climbed(hurried, pool.heaviest)])
+    is_rare = pool.marginals[starts_of(counts)[:-1] + peaks] < _RARE / counts
+    scores = np.where(is_rare.any(1), tables.log_scores(query.factors, peaks), -np.inf)
+    if scores[best := scores.argmax()] == -np.inf:
+        return None
+    return query._replace(fixed=np.where(is_rare[best], peaks[best], query.fixed))
 
 
 class _Population(NamedTuple):

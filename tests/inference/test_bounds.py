@@ -158,3 +158,30 @@ def test_memory_stays_near_the_least_limit_that_is_accepted(method):
 def test_auto_plans_no_tree_when_there_is_no_time(monkeypatch):
     monkeypatch.delattr("mrf.inference.junction_tree.JunctionTree.search")
     assert mrf.infer(spin_glass(400), method="auto", time_limit=0.01).method == "bp"
+
+
+def strongly_coupled(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.integers(17, 22)
+    model, pairs = mrf.FactorGraph([2] * count), np.transpose(np.triu_indices(count, 1))
+    strength, mean = rng.choice([1, 3, 10]), rng.choice([0, 0, 0.3])
+    model.add_factors(pairs, mrf.Potts(strength * rng.normal(mean, size=len(pairs))))
+    fields = strength * rng.normal(size=(count, 2)) * rng.choice([0.1, 1])
+    model.add_factors(np.arange(count)[:, None], log=fields)
+    return model
+
+
+@pytest.mark.parametrize("seed", [9, 33, 37, 46, 57])  # where BP or the draws settle in one mode
+def test_auto_is_right_or_says_that_it_may_not_be(seed, monkeypatch):
+    monkeypatch.setattr("mrf.inference.auto._DEFAULT_SECONDS", 0.25)
+    model = strongly_coupled(seed)
+    found, truth = mrf.infer(model, method="auto", memory_limit=2**18, seed=seed), mrf.infer(model)
+    assert not found.exact
+    assert not found.converged or abs(found.marginals - truth.marginals).max() < 0.1
+
+
+def test_auto_doubts_an_estimate_that_is_below_its_lower_bound(monkeypatch):
+    monkeypatch.setattr("mrf.inference.auto._DEFAULT_SECONDS", 0.25)
+    monkeypatch.setattr("mrf.inference.importance._unseen_peak", lambda *_: None)
+    with pytest.warns(mrf.ConvergenceWarning, match="below a proven bound"):
+        mrf.infer(strongly_coupled(57), method="auto", memory_limit=2**18, seed=57)

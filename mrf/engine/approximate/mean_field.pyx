@@ -7,17 +7,9 @@ from libc.stdint cimport int32_t, int64_t
 
 from mrf.engine.adjacency cimport Adjacency, Link
 from mrf.engine.buffers cimport doubles
-from mrf.engine.factor_view cimport (
-    DENSE,
-    FactorView,
-    arity_of,
-    kind_of,
-    scope_of,
-    values_of,
-    view_factors,
-)
+from mrf.engine.factor_view cimport DENSE, FactorView, arity_of, scope_of, values_of, view_factors
 from mrf.engine.rows cimport entry_count, mean_log, softmax
-from mrf.engine.semiring cimport MaxPlus, fill, larger, scale
+from mrf.engine.semiring cimport Matrix, MaxPlus, fill, larger, scale
 from mrf.engine.structured cimport PairTable, band_of, log_at, pair_table
 
 import numpy as np
@@ -90,9 +82,12 @@ cdef inline void add_expected(Product q, Link link) noexcept nogil:
     """Add to `row` a factor's expected log weight for each state of one of its variables."""
     cdef const int32_t* scope = scope_of(&q.view, link.factor)
     cdef PairTable table
-    if kind_of(&q.view, link.factor) != DENSE:
+    if arity_of(&q.view, link.factor) == 2:
         table = pair_table(&q.view, link.factor, link.axis)
-        add_expected_band(&table, marginal_of(q, scope[1 - link.axis]), q.row)
+        if table.kind == DENSE:
+            add_expected_matrix(table.matrix, marginal_of(q, scope[1 - link.axis]), q.row)
+        else:
+            add_expected_band(&table, marginal_of(q, scope[1 - link.axis]), q.row)
         return
     cdef Slab whole = Slab(
         scope,
@@ -101,6 +96,13 @@ cdef inline void add_expected(Product q, Link link) noexcept nogil:
         entry_count(&q.view, link.factor),
     )
     add_expected_slab(q, whole, scope[link.axis], 1, q.row)
+
+
+cdef inline void add_expected_matrix(Matrix logs, const double* source, double* out) noexcept nogil:
+    cdef int64_t r, c
+    for r in range(logs.rows):
+        for c in range(logs.columns if source[r] > 0 else 0):
+            out[c] += source[r] * logs.values[r * logs.row_stride + c * logs.column_stride]
 
 
 cdef inline void add_expected_band(
