@@ -98,7 +98,7 @@ def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Sol
 
 
 def climbed(query: Query, states: Ints, rounds: int = 2) -> Ints:
-    """An assignment that is no worse: the nearest peak, and then rounds that can cross to others."""
+    """An assignment that is no worse: the nearest peak, then rounds that can cross to others."""
     if query.factors.dense_entries() > _MOST_ENTRIES_TO_CLIMB or not query.time_left:
         return states
     with Incumbent(query) as best:

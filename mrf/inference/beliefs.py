@@ -72,20 +72,18 @@ class Beliefs:
         self._multiplicities, is_forest = multiplicities, self.layout.is_forest
         with Workers(self.query.n_jobs) as workers:
             flood = partial(_flood, workers, iterate, damping)
-            if not (is_forest or sequential) and (found := self._flood_ising(flood)):
-                kernel, convergence = self._kernel(), found[0]
-                write_messages(found[1], self._messages)
-            else:
-                kernel = self._kernel(
-                    None if self._maximise else Weights(self.query.factors, workers.count)
-                )
-                if is_forest:
-                    self._sweep(kernel, workers, damping=0)
-                    convergence = Convergence(None, 1, 0.0)
-                elif sequential:
-                    convergence = iterate(partial(self._sweep, kernel, workers, damping))
-                else:
-                    convergence = flood(kernel, self._wiring)
+            convergence = None if is_forest or sequential else self._flood_ising(flood)
+            needs_weights = convergence is None and not self._maximise
+            kernel = self._kernel(
+                Weights(self.query.factors, workers.count) if needs_weights else None
+            )
+            if is_forest:
+                self._sweep(kernel, workers, damping=0)
+                convergence = Convergence(None, 1, 0.0)
+            elif sequential:
+                convergence = iterate(partial(self._sweep, kernel, workers, damping))
+            elif convergence is None:
+                convergence = flood(kernel, self._wiring)
             may_rest_on_floor = kernel.floor > -np.inf and not is_forest
             unsettled = may_rest_on_floor or (convergence.residual or 0) > _SETTLED
             self._finish(kernel, workers, unsettled)
@@ -121,13 +119,16 @@ class Beliefs:
             readout.decode(kernel, batch, states)
         return states
 
-    def _flood_ising(self, flood: Callable[..., Convergence]) -> tuple[Convergence, Floats] | None:
-        """None unless the model has that form. Only the log-odds outlast it, to save memory."""
+    def _flood_ising(self, flood: Callable[..., Convergence]) -> Convergence | None:
+        """None unless the model has that form."""
         ising = Ising.of(self._wiring.adjacency, self.query.factors, self._unary, self._shares)
         if ising is None:
             return None
         kernel = IsingPropagation(ising, self._maximise)
-        return flood(kernel, kernel), kernel.finish()
+        convergence, odds = flood(kernel, kernel), kernel.odds
+        del ising, kernel  # before the rows of logs take up memory
+        write_messages(self.query.factors, odds, self._messages)
+        return convergence
 
     def _sweep(self, kernel: Propagation, workers: Workers, damping: float) -> float:
         """Each factor in turn, towards the roots and back."""

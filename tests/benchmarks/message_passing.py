@@ -37,18 +37,20 @@ def grid_problem(kind, side=None):
     return unary, edges, tables, tables
 
 
-def propagate(kind, side=None, iterations=100):
-    """The time of a call of `infer`, the memory of the model and that call, and the marginals."""
+def propagate(kind, side=None):
+    """The times of a first and of a repeated `infer`, the memory up to the first, the marginals."""
     unary, _, potential, _ = grid_problem(kind, side)
     side = int(len(unary) ** 0.5)
-    method = mrf.LoopyBP(damping=0.5, max_iterations=iterations, tolerance=0)
+    method = mrf.LoopyBP(damping=0.5, max_iterations=100, tolerance=0)
 
-    def solve():
+    def begin():
         model = mrf.grid_model(unary.reshape(side, side, -1), potential)
-        return best_time(lambda: mrf.infer(model, method=method).marginals)
+        infer = partial(mrf.infer, model, method=method)
+        return infer, best_time(infer, 1)[0]
 
-    memory, (seconds, marginals) = peak_memory(solve)
-    return seconds, memory, marginals
+    memory, (infer, first) = peak_memory(begin)
+    seconds, marginals = best_time(lambda: infer().marginals, 3, 10)
+    return first, seconds, memory, marginals
 
 
 def pgmax():
@@ -56,7 +58,7 @@ def pgmax():
         sys.exit("Set PGMAX_PYTHON to a Python interpreter that has PGMax.")
     header("grid", "mrf, s", "PGMax, s", "ratio", "mrf, MB", "PGMax, MB", "largest difference")
     for kind in GRIDS:
-        seconds, memory, marginals = in_child(propagate, kind)
+        _, seconds, memory, marginals = in_child(propagate, kind)
         unary, edges, _, tables = grid_problem(kind)
         with tempfile.TemporaryDirectory() as folder:
             files = [Path(folder, name) for name in ("problem.npz", "answer.npz")]
@@ -70,10 +72,11 @@ def pgmax():
 
 
 def scaling():
-    header("side", "ns per variable and iteration", "bytes per variable")
+    """A first call also pays for memory that the process has not touched before."""
+    header("side", "ns per variable and iteration", "in the first call", "bytes per variable")
     for side in (250, 500, 1000, 2000):
-        seconds, memory, _ = in_child(propagate, "Ising", side)
-        row(side, 1e9 * seconds / 100 / side**2, memory // side**2)
+        first, seconds, memory, _ = in_child(propagate, "Ising", side)
+        row(side, 1e7 * seconds / side**2, 1e7 * first / side**2, memory // side**2)
 
 
 def gibbs():

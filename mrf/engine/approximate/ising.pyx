@@ -10,7 +10,6 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from mrf.engine.adjacency cimport Adjacency, Link
 from mrf.engine.buffers cimport doubles, ints
 from mrf.engine.factor_view cimport FactorView, arity_of, scope_of, view_factors
-from mrf.engine.rows cimport write_logs
 
 import numpy as np
 
@@ -31,7 +30,8 @@ cdef class Ising:
         model.adjacency, model.starts = adjacency, adjacency.starts
         model.variable_count, model.edge_count = view.variable_count, ends // 2
         model.fields = new_floats(model, view.variable_count)
-        model.couplings, model.tilts = new_floats(model, ends // 2), new_floats(model, ends)
+        model.couplings, model.tilt_array = new_floats(model, ends // 2), np.empty(ends)
+        model.tilts = doubles(model.tilt_array)
         model.shares = NULL if shares is None else new_floats(model, ends // 2)
         model.end_variables, model.link_ends = new_ints(model, ends), new_ints(model, ends)
         edges = np.empty(view.factor_count, np.int32)
@@ -59,22 +59,19 @@ cdef bint read_edges(
     Ising model, const FactorView* view, const double* shares, int32_t* edges
 ) noexcept nogil:
     cdef int64_t factor, edge = 0, other
-    cdef double[4] logs
-    cdef double coupling
+    cdef Edge table
     for factor in range(view.factor_count):
         if arity_of(view, factor) > 2:
             return False
         if arity_of(view, factor) < 2:
             continue
-        write_logs(view, factor, 1, logs)
-        coupling = ((logs[0] - logs[1]) + (logs[3] - logs[2])) / 2
-        if not fabs(coupling) < STRONGEST:
+        table = read_edge(view, factor)
+        if not fabs(table.coupling) < STRONGEST:
             return False
-        edges[factor], other, model.couplings[edge] = edge, model.edge_count + edge, coupling
+        edges[factor], other, model.couplings[edge] = edge, model.edge_count + edge, table.coupling
         model.end_variables[edge] = scope_of(view, factor)[0]
         model.end_variables[other] = scope_of(view, factor)[1]
-        model.tilts[edge] = logs[2] - logs[0] + coupling
-        model.tilts[other] = logs[1] - logs[0] + coupling
+        model.tilts[edge], model.tilts[other] = table.tilts[0], table.tilts[1]
         if shares != NULL:
             model.shares[edge] = shares[factor]
         edge += 1

@@ -1,16 +1,16 @@
 from typing import final
 
 from mrf.engine.approximate.ising import Ising
-from mrf.engine.factors import Floats
+from mrf.engine.factors import Factors, Floats
 from mrf.engine.spans import Span
 
 @final
 class IsingPropagation:
+    odds: Floats
     factor_spans: list[Span]
     variable_spans: list[Span]
     def __init__(self, model: Ising, maximise: bool) -> None: ...
     def gather(self, span: Span) -> None: ...
     def send(self, span: Span, damping: float) -> float: ...
-    def finish(self) -> Floats: ...
 
-def write_messages(odds: Floats, out: Floats) -> None: ...
+def write_messages(factors: Factors, odds: Floats, out: Floats) -> None: ...

@@ -9,9 +9,10 @@ cimport cython
 from libc.math cimport copysign, fabs
 from libc.stdint cimport int32_t, int64_t
 
-from mrf.engine.approximate.ising cimport Ising, edge_of
+from mrf.engine.approximate.ising cimport Edge, Ising, edge_of, read_edge
 from mrf.engine.buffers cimport doubles
 from mrf.engine.elementary cimport fast_exp, fast_log
+from mrf.engine.factor_view cimport FactorView, arity_of, view_factors
 from mrf.engine.rows cimport peak_of
 from mrf.engine.semiring cimport larger, smaller
 
@@ -25,24 +26,26 @@ cdef enum:
 
 @cython.final
 cdef class IsingPropagation:
+    """It uses the model up: the tilts become the messages, and in sums the couplings change too."""
+
     cdef Ising model
     cdef bint maximise
     cdef double* messages  # to each end, less its tilt
     cdef double* beliefs
     cdef double* softness  # k with the sign of J
+    cdef readonly object odds  # the array of the messages
     cdef readonly list factor_spans, variable_spans
-    cdef tuple arrays
+    cdef object belief_array
 
     def __init__(self, Ising model, bint maximise):
         cdef int64_t i, edges = model.edge_count
         self.model, self.maximise = model, maximise
-        self.arrays = np.empty(2 * edges), np.empty(model.variable_count), np.empty(edges)
-        self.messages, self.beliefs = doubles(self.arrays[0]), doubles(self.arrays[1])
-        self.softness = doubles(self.arrays[2])
-        for i in range(2 * edges):
-            self.messages[i] = -model.tilts[i]
-        for i in range(edges):
-            self.softness[i] = copysign(fast_exp(-fabs(model.couplings[i])), model.couplings[i])
+        self.odds = np.negative(model.tilt_array, out=model.tilt_array)
+        self.belief_array = np.empty(model.variable_count)
+        self.messages, self.beliefs = doubles(self.odds), doubles(self.belief_array)
+        self.softness = model.couplings
+        for i in range(0 if maximise else edges):
+            self.softness[i] = copysign(fast_exp(-fabs(self.softness[i])), self.softness[i])
         self.factor_spans = even_spans(edges, 5)
         self.variable_spans = even_spans(
             model.variable_count, 2 + 2.0 * edges / model.variable_count
@@ -64,24 +67,24 @@ cdef class IsingPropagation:
                 first += BLOCK
         return residual
 
-    def finish(self):
-        """The log-odds of the messages to all ends. No iteration can follow."""
-        cdef int64_t end
-        for end in range(2 * self.model.edge_count):
-            self.messages[end] += self.model.tilts[end]
-        return self.arrays[0]
 
-
-def write_messages(odds, out):
-    """Lay the messages to all ends out as `Wiring` does."""
-    cdef const double* ends = doubles(odds)
+def write_messages(factors, odds, out):
+    """Give `IsingPropagation.odds` their tilts back, and lay them out as `Wiring` does."""
+    cdef FactorView view
+    view_factors(&view, factors)
+    cdef const double* messages = doubles(odds)
     cdef double* logs = doubles(out)
-    cdef int64_t edge, side, edges = len(odds) // 2
-    for edge in range(edges):
-        for side in range(2):
-            logs[0] = smaller(-ends[edge + side * edges], 0)
-            logs[1] = smaller(ends[edge + side * edges], 0)
-            logs += 2
+    cdef int64_t factor, side, edges = len(odds) // 2
+    cdef double tilted
+    cdef Edge table
+    for factor in range(view.factor_count):
+        if arity_of(&view, factor) == 2:
+            table = read_edge(&view, factor)
+            for side in range(2):
+                tilted = messages[side * edges] + table.tilts[side]
+                logs[2 * side], logs[2 * side + 1] = smaller(-tilted, 0), smaller(tilted, 0)
+            messages += 1
+            logs += 4
 
 
 cdef void add_up_beliefs(IsingPropagation p, int64_t first, int64_t stop) noexcept nogil:

@@ -18,7 +18,7 @@ from libc.string cimport memcpy
 
 from mrf.engine.approximate.factor_messages cimport send_all
 from mrf.engine.approximate.wiring cimport Wiring
-from mrf.engine.buffers cimport doubles, ints
+from mrf.engine.buffers cimport doubles, ints, prefetch
 from mrf.engine.elementary cimport fast_exp, fast_log
 from mrf.engine.exact.weights cimport Scale
 from mrf.engine.factor_view cimport DENSE, arity_of, kind_of, scope_of, values_of, view_factors
@@ -31,6 +31,7 @@ import numpy as np
 
 cdef enum:
     BLOCK = 512  # message entries that share one loop of exp and one of log
+    AHEAD = 8  # factors; a sweep jumps about in memory, and would wait for each
 
 cdef double DEEPEST = 1e9  # times the largest log: no message of a tree is as low as that
 cdef double NEGLIGIBLE = -40  # a state this unlikely may sink further in a converged run
@@ -91,11 +92,20 @@ cdef class Propagation:
         cdef double residual = 0
         with nogil:
             for index in range(count):
+                if index + AHEAD < count:
+                    prefetch_factor(self, factors[index + AHEAD])
                 one_factor(self, &block, factors[index])
                 shift_beliefs(self, factors[index], -1)
                 residual = larger(residual, accept(self, &block, damping))
                 shift_beliefs(self, factors[index], 1)
         return residual
+
+
+cdef inline void prefetch_factor(Propagation p, int64_t factor) noexcept nogil:
+    prefetch(scope_of(&p.view, factor))
+    prefetch(p.messages + p.wiring.message_starts[factor])
+    if p.weights is not None:
+        prefetch(p.weights.values + p.view.table_starts[p.view.table_ids[factor]])
 
 
 cdef void shift_beliefs(Propagation p, int64_t factor, double sign) noexcept nogil:
