@@ -19,9 +19,8 @@ from mrf.inference.local_search import Climb
 from mrf.inference.memory import require_joint
 from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
-from mrf.progress import progress_bar
+from mrf.progress import Progress
 
-_SECONDS_WITHOUT_BAR = 0.5  # a bar costs more than a short run does
 _MOST_ENTRIES_TO_CLIMB = 2**20  # local search takes longer than BP, and writes out tables
 
 
@@ -72,20 +71,12 @@ def mark_observed(query: Query, flat_marginals: Floats) -> None:
 
 def steps(count: int, deadline: float, description: str) -> Iterator[int]:
     """range(count), cut short at the deadline but never empty, with a bar if it lasts."""
-    started, bar = time.monotonic(), None
-    try:
+    with Progress(description, count) as bar:
         for step in range(count):
             yield step
-            now = time.monotonic()
-            if now >= deadline:
+            if time.monotonic() >= deadline:
                 return
-            if bar is None and now > started + _SECONDS_WITHOUT_BAR:
-                bar = progress_bar(description, count)
-            if bar is not None:
-                bar.update(step + 1 - bar.n)
-    finally:
-        if bar is not None:
-            bar.close()
+            bar.advance()
 
 
 def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Solution:

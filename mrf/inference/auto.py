@@ -28,7 +28,7 @@ _DEFAULT_SECONDS = 10
 _EXACT_SECONDS_PER_ENTRY = 3e-9  # for marginals; log Z alone takes a third
 _FACTORS_PER_SECOND, _MOST_FACTORS = 2500, 100_000  # for importance sampling
 _FEWEST_USEFUL = 20  # effective draws, below which importance sampling is worse than BP
-_MOST_SHORTFALL = 0.5  # of log Z. BP at its best fixed point is never below mean field
+_MOST_SHORTFALL = 0.5  # of log Z from mean field's, which BP at its best fixed point exceeds
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import NamedTuple
@@ -37,7 +36,7 @@ _ROUND_BYTES = 2**26  # of all chains' random numbers and draws in that time
 _STRETCH = 128  # variables whose odd and even halves a sweep takes in turn, within the cache
 _MOST_PROBES = 200
 _BETHE = LoopyBP(max_iterations=100, tolerance=1e-6)
-_SECOND_OPINION, _SECOND_OPINION_SECONDS = ImportanceSampling(particles=2048), 0.1
+_CHECK, _CHECK_SECONDS = ImportanceSampling(particles=2048), 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +95,7 @@ class Gibbs:
             details,
             "gibbs",
             exact=False,
-            convergence=convergence,
+            convergence=_cross_checked(query, marginals, convergence),
         )
 
     def sample(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
@@ -113,7 +112,7 @@ class Gibbs:
             kept = drawn[(-first - 1) % spacing :: spacing][: max(0, each - first // spacing)]
             rows[first // spacing :][: len(kept), :, chains.free] = kept
 
-        convergence = chains.run(sweeps, keep)[1]
+        convergence = _cross_checked(query, *chains.run(sweeps, keep))
         return Draws(rows.reshape(each * self.chains, -1)[:count], "gibbs", convergence)
 
     def _begin(self, query: Query, rng: np.random.Generator) -> tuple[Posterior, Origin]:
@@ -208,8 +207,7 @@ class Chains:
         marginals = tally.frequencies()
         mark_observed(self._query, marginals)
         r_hat, effective = tally.diagnostics()
-        doubt = self._doubt(r_hat, effective) or _disagreement(self._query, marginals, effective)
-        return marginals, Convergence(doubt, done, None, r_hat, effective)
+        return marginals, Convergence(self._doubt(r_hat, effective), done, None, r_hat, effective)
 
     def _advance(self, workers: Workers, most_sweeps: int) -> int:
         """Run every chain for a round, and return how many sweeps that was."""
@@ -255,20 +253,24 @@ class Chains:
         return False
 
 
-def _disagreement(query: Query, marginals: Floats, effective: float) -> str | None:
+def _cross_checked(query: Query, marginals: Floats, convergence: Convergence) -> Convergence:
     """Chains cannot tell that they all lack a mode. On a small model, another sampler can."""
-    if least_seconds(query) > _SECOND_OPINION_SECONDS / 50 or not query.time_left:
-        return None
-    with suppress(IntractableError):
-        whole = Prepared(unplanned(query), query.fixed)
-        other = _SECOND_OPINION.infer_prepared(query, whole, _SECOND_OPINION_SECONDS)
-        error = 0.5 * math.sqrt(1 / effective + 1 / (other.effective_sample_size or 1))
-        if (gap := np.abs(marginals - other.flat_marginals).max(initial=0)) > 5 * error:
-            return (
-                f"a probability is {gap:.2g} away from that of importance sampling, so the chains "
-                'have probably missed a mode. Try "importance" or "auto"'
-            )
-    return None
+    if convergence.doubt or not query.time_left or least_seconds(query) > _CHECK_SECONDS / 50:
+        return convergence
+    try:
+        other = _CHECK.infer_prepared(
+            query, Prepared(unplanned(query), query.fixed), _CHECK_SECONDS
+        )
+    except IntractableError:
+        return convergence
+    sizes = convergence.effective_sample_size, other.effective_sample_size
+    standard_error = 0.5 * math.sqrt(sum(1 / (size or 1) for size in sizes))  # at most
+    gap = np.abs(marginals - other.flat_marginals).max(initial=0)
+    doubt = (
+        f"a probability is {gap:.2g} away from that of importance sampling, so the chains have "
+        'probably missed a mode. Try "importance" or "auto"'
+    )
+    return convergence._replace(doubt=doubt) if gap > 5 * standard_error else convergence
 
 
 @dataclass

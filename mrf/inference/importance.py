@@ -116,17 +116,9 @@ class ImportanceSampling(Approximation):
             )
         may_miss = query.time_left and not relaxation.is_exact
         if may_miss and (unseen := _unseen_peak(pool, query, rng)) is not None:
-            with suppress(IntractableError, TimeoutError):
+            with suppress(IntractableError):
                 guide = method.run(unseen.hurried(0.5), 0.03 * seconds)
-                pool.add_unseen(
-                    _draw(
-                        unseen,
-                        guide,
-                        size,
-                        seeds.stop,
-                        lambda: time.monotonic() < query.deadline + _GRACE_SECONDS,
-                    )
-                )
+                pool.add_unseen(_draw(unseen, guide, size, seeds.stop, has_time=lambda: True))
         return pool
 
 

@@ -186,7 +186,7 @@ def _forest_cover(query: Query) -> tuple[Longs, int]:
     A dense graph needs many forests, so each is picked from only a group of its factors.
     """
     factors, forests = query.factors, 0
-    counts, is_link = np.zeros(factors.factor_count, np.int64), np.diff(factors.scope_starts) > 1
+    counts, is_link = np.zeros(factors.factor_count, np.int64), factors.arities > 1
     links = np.flatnonzero(is_link).astype(np.int32)
     groups = 1 + len(links) // (_GROUP_FACTORS + _GROUP_FACTORS_PER_VARIABLE * len(query.fixed))
     for first in range(groups):

@@ -114,8 +114,7 @@ class Relaxation:
         factors, count = self._factors, len(self.order)
         buckets = np.full(len(factors.cardinalities), count)
         buckets[self.order] = np.arange(count)
-        owners = np.repeat(np.arange(factors.factor_count), np.diff(factors.scope_starts))
-        of_factors = np.full(factors.factor_count, count)
+        owners, of_factors = factors.owners, np.full(factors.factor_count, count)
         np.minimum.at(of_factors, owners, buckets[factors.scope_variables])
         np.minimum.at(buckets, factors.scope_variables, of_factors[owners])
         return buckets

@@ -5,6 +5,8 @@ from mrf.engine.exact.weights import Weights
 from mrf.engine.factors import Factors, Floats, Ints
 from mrf.engine.spans import Span
 
+__pyx_capi__: dict[str, object]
+
 @final
 class Propagation:
     floor: float
