@@ -6,7 +6,7 @@ import html
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 MOST_ROWS = 20
@@ -62,14 +62,16 @@ class Displayable(ABC):
 
 def text_table(rows: Iterable[Sequence[object]]) -> str:
     """Rows in aligned columns."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    columns = (_padded(list(map(str, cells))) for cells in zip(*rows, strict=True))
+    return "\n".join(map(str.rstrip, map("  ".join, zip(*columns, strict=True))))
 
-    def line(row: list[str]) -> str:
-        padded = (c + " " * (width - _width(c)) for c, width in zip(row, widths, strict=True))
-        return "  ".join(padded).rstrip()
 
-    return "\n".join(map(line, cells))
+def _padded(texts: list[str]) -> Iterable[str]:
+    if (joined := "".join(texts)).isascii() and joined.isprintable():
+        return map(str.ljust, texts, repeat(max(map(len, texts))))
+    texts = list(map(printable, texts))
+    widest = max(map(_width, texts))
+    return (text + " " * (widest - _width(text)) for text in texts)
 
 
 def printable(text: str) -> str:

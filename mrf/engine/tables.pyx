@@ -17,6 +17,7 @@ from mrf.engine.factor_view cimport (
     values_of,
     view_factors,
 )
+from mrf.engine.ranges cimport Range, empty_range, widen
 
 import numpy as np
 
@@ -86,10 +87,13 @@ def log_scores(factors, states):
     scores = np.zeros(count)
     cdef double* score = doubles(scores)
     cdef const int32_t* state = ints(states)
+    cdef double total
     with nogil:
         for row in range(count):
+            total = 0
             for factor in range(view.factor_count):
-                score[row] += log_weight(&view, factor, state + row * view.variable_count)
+                total += log_weight(&view, factor, state + row * view.variable_count)
+            score[row] = total
             if (row + 1) % round_rows == 0:
                 with gil:
                     PyErr_CheckSignals()
@@ -100,6 +104,11 @@ def deep_peaks(factors, fixed, double depth):
     """By factor, the largest log that agrees with `fixed`, where it is finite but below `depth`."""
     cdef FactorView view
     view_factors(&view, factors)
+    cdef Range logs = empty_range()
+    if view.table_starts[view.table_count] <= 8 * view.factor_count:
+        widen(&logs, view.values, view.table_starts[view.table_count], -INFINITY)
+        if logs.low >= depth:  # of small tables, this is sooner seen than an entry of each
+            return {}
     states, peaks = np.maximum(fixed, 0), {}
     cdef const int32_t* given = ints(fixed)
     cdef int32_t* state = ints(states)

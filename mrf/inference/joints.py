@@ -52,8 +52,7 @@ class FactorMarginals:
 
     def __init__(self, factors: Factors, values: Floats, places: Longs) -> None:
         self._factors, self._values, self._places = factors, values, places
-        owners = np.repeat(np.arange(factors.factor_count), np.diff(factors.scope_starts))
-        self._neighbours = owners[np.argsort(factors.scope_variables, kind="stable")]
+        self._neighbours = factors.owners[np.argsort(factors.scope_variables, kind="stable")]
         degrees = np.bincount(factors.scope_variables, minlength=len(factors.cardinalities))
         self._starts = starts_of(degrees)
 

@@ -74,7 +74,7 @@ class Restriction(Unrestricted):
         def per_factor(values: NDArray[Any]) -> NDArray[Any]:
             return np.bincount(owners, values[factors.scope_variables], factors.factor_count)
 
-        owners = np.repeat(np.arange(factors.factor_count), np.diff(factors.scope_starts))
+        owners = factors.owners
         cut = np.flatnonzero(per_factor(1.0 * (counts < factors.cardinalities)))
         sizes = np.rint(np.exp2(per_factor(np.log2(counts))[cut])).astype(np.int64)
         values = pruning.restrict_tables(factors, self._starts, self._alive, cut, sizes.sum())

@@ -163,8 +163,8 @@ class Solution(Displayable):
         A proven bound on the best score.
     method : str
     converged : bool
-        False if an iterative method ran out of iterations or time, or if no possible assignment
-        was found. Only `optimal` says whether "auto" finished its search.
+        False if a method ran out of iterations or time, if "auto" ended without a proof, or if no
+        possible assignment was found.
     """
 
     def __init__(
@@ -190,8 +190,7 @@ class Solution(Displayable):
         cls, query: Query, states: Ints, method: str, upper_bound: float | None = None
     ) -> Solution:
         """An assignment of all variables, scored by the model. With no bound, it is the best."""
-        log_score = float(tables.log_scores(query.factors, states[None])[0])
-        return cls(query.variables, states, log_score, method, upper_bound)
+        return cls(query.variables, states, query.factors.log_score(states), method, upper_bound)
 
     @property
     def variables(self) -> Sequence[Any]:
