@@ -187,7 +187,7 @@ def images():
     for count, size in (12, 12), (4, 64):
         rng = np.random.default_rng(0)
         training, held_out = squares(count, size, rng), squares(count, size, rng)
-        for method in ["likelihood"] * (size < 20) + ["bp", plain, "pseudolikelihood"]:
+        for method in ["likelihood", plain] * (size < 20) + ["bp", "pseudolikelihood"]:
             seconds, crf = best_time(partial(GraphCRF(method=method).fit, *training), 3, 1)
             name = "`LoopyBP`" if method is plain else method
             row(f"{count} of {size}x{size}", name, seconds, crf.converged_, crf.score(*held_out))

@@ -24,6 +24,7 @@ def calls(size, folder):
     ring, p, zeros = nx.cycle_graph(count), ring_table(count), ring_table(count, (2, 1, 1, 0))
     few = max(4, round(math.log(size, 3)))
     strip = nx.Graph((i, i + step) for i in range(size - 2) for step in (1, 2))
+    middle = [size // 2, size // 2 + 1]
     chain = mrf.FactorGraph([2] * 10)
     chain.add_factors(mrf.grid_edges([10]), [[2, 1], [1, 3]])
     on_rows = partial(markov.check_samples, mrf.sample(chain, size, seed=0), nx.path_graph(10))
@@ -51,7 +52,7 @@ def calls(size, folder):
         "`check_samples`, 10 variables": on_rows,
         "printing a `Report`: `Verdict`, `Witness`, `Independence`": partial(str, wrong),
         "printing a `SampleReport`: `GTest`": partial(str, samples),
-        "`separated`": partial(markov.separated, strip, [0], [size - 1], [size - 3, size - 2]),
+        "`separated`, far apart": partial(markov.separated, strip, [0], [size - 1], middle),
         "`markov_blanket` of a third": partial(markov.markov_blanket, strip, range(0, size, 3)),
         "`cliques`": partial(markov.cliques, strip),
         "`maximal_cliques`": partial(markov.maximal_cliques, strip),
