@@ -36,6 +36,7 @@ _NAME_END = re.compile(rf"[\s,;|<#{_DASHES}]|$")
 _TWO_NAMES = re.compile(r"([\w.]+)([-, \t])([\w.]+)")
 _SEPARATORS = {"comma", "semicolon"}
 _HEADERS = [["source", "target"], ["from", "to"], ["node1", "node2"]]
+_MOST_TITLES = 10
 
 
 def read_graph(source: StrPath, names: Sequence[str] | None = None) -> nx.Graph[str]:
@@ -75,8 +76,11 @@ def read_graph(source: StrPath, names: Sequence[str] | None = None) -> nx.Graph[
             else:
                 found = _line_paths(parser.tokens(line), is_table, has_links)
             for path in found:
-                if paths or not parser.is_header(path):
+                if len(paths) > _MOST_TITLES or _LINK.search(line) or not parser.is_header(path):
                     paths.append(parser.nodes(path))
+                elif paths:
+                    advice = f"remove what is above it, or write {'-'.join(path)} for an edge"
+                    raise FormatError(f"this looks like a header; {advice}")
         except FormatError as error:
             raise FormatError.at(place, number if is_file else None, str(error)) from None
     if not paths:
@@ -113,7 +117,7 @@ class _Parser:
         return ""
 
     def is_header(self, path: Sequence[str]) -> bool:
-        words = [word.casefold() for word in path]
+        words = sorted(word.casefold() for word in path)
         return words in _HEADERS and not all(word in self.spellings for word in words)
 
     def nodes(self, path: Sequence[str]) -> Sequence[str]:

@@ -29,7 +29,7 @@ _FEWEST_SNIFFED, _MOST_SNIFFED, _SNIFFED_CELLS = 10, 200, 2**12
 _TOTALS = ("total", "totals", "grand total", "sum")
 _UNNAMED = "has no name; name it or, if it numbers the rows, remove it"
 _CORRECT = "correct it, or ask for exact labels"
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]00?)?")  # pandas writes 1.0 beside a gap
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{0,30})?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
@@ -121,7 +121,7 @@ class Table:
                 advice = "; if it is a state, ask for exact labels" if word else ""
                 raise self._cell_error(name, word, f"is a missing value{advice}")
             translate(self._columns[name], indices, its_states)
-            labels[name] = list(map(int, words)) if all(map(_INTEGER.fullmatch, words)) else words
+            labels[name] = _as_integers(words) or words
         return labels, states.T
 
     def numbers(self, name: str, *, whole: bool = False) -> Floats:
@@ -228,6 +228,12 @@ def _mode(values: Iterable[int]) -> tuple[int, int]:
 def _extent(row: list[int]) -> int:
     """A row's width without the empty cells at its end."""
     return int(np.flatnonzero(row)[-1]) + 1
+
+
+def _as_integers(words: list[str]) -> list[Any]:
+    """The labels as integers, or none unless they are all different integers."""
+    integers = [int(match[1]) for match in map(_INTEGER.fullmatch, words) if match]
+    return integers if len(set(integers)) == len(words) else []
 
 
 def _meaning(word: str) -> tuple[bool, Any]:

@@ -27,6 +27,7 @@ def test_inline(text):
         '"a";"b"\n"b";"c"\n"d"\n',
         "a b {}\nb c {'weight': 2}\nd\n",
         "a-b, b-c\nd\n",
+        "target,source\na,b\nb,c\nd\n",
     ],
 )
 def test_file(tmp_path, text):
@@ -60,6 +61,12 @@ def test_known_names_may_hold_spaces_and_dashes():
 def test_a_fault_is_named(text, message):
     with pytest.raises(FormatError, match=message):
         read_graph(text, list("abc"))
+
+
+def test_a_header_is_never_taken_for_an_edge():
+    with pytest.raises(FormatError, match="looks like a header; remove what is above"):
+        read_graph("My network\nsource,target\na,b\n")
+    assert list(read_graph("source-target, target-a").edges) == [("source", "target"), ("target", "a")]
 
 
 def test_a_fault_in_a_file_has_its_line(tmp_path):

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ def saved(tmp_path):
         "".join(f",{line}\n" for line in CLEAN.splitlines()),
         CLEAN.replace("no", '"no"').replace("0.25", '"0,25"'),
         CLEAN.replace("0.5", "50%").replace("0.125", "1/8").replace("0.25", "2.5E-01"),
+        CLEAN.replace(",0,", ",0.0,").replace(",1,", ",1.0,"),
         CLEAN.replace("rain,wet,probability", "Rain,WET,Probability"),
     ],
 )
@@ -101,6 +103,7 @@ def test_missing_values_and_exact_labels(saved):
     assert (labels["n"], states[:, 0].tolist()) == ([2, 9, 10], [2, 1, MISSING, 0])
     labels, states = table.states(["gene"], allow_missing=True, exact_labels=True)
     assert (labels["gene"], states[:, 0].tolist()) == (["Aa", "aa", "NA"], [0, 1, 2, MISSING])
+    assert Table(saved("n\n1\n1.0\n")).states(["n"], exact_labels=True)[0] == {"n": ["1", "1.0"]}
 
 
 def test_a_column_named_count_may_be_a_variable(saved):
@@ -121,6 +124,16 @@ def test_many_compressed_rows(tmp_path):
     data = read_observations(tmp_path / "t.csv.gz", "a-b-c")
     for labels, states, column in zip(data.labels.values(), data.states.T, rows.T, strict=True):
         assert np.array_equal(np.array(labels)[states], column)
+
+
+def test_a_wide_table_and_a_graph_on_its_columns(saved):
+    rows = np.random.default_rng(0).permuted(np.tile([[0], [1], [2]], 3000), axis=0)
+    names = [f"gene {column}" for column in range(3000)]
+    lines = [names, *np.array(["AA", "AB", "BB"])[rows].tolist()]
+    text = "Genotypes, by sample\n" + "".join(";".join(line) + "\n" for line in lines)
+    data = read_observations(saved(text), "-".join(names))
+    assert np.array_equal(data.states, rows)
+    assert list(data.graph.edges) == list(pairwise(names))
 
 
 def test_cells_are_split_as_the_csv_module_writes_them():
