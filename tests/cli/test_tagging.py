@@ -241,6 +241,7 @@ def test_text_is_told_from_columns(entities, text, sentences):
         "It was cold\nWe flew home\n\nThey ran away\nShe sings well\n",
         "Max Born\nAda Lovelace\n\nEmmy Noether\nAlan Turing\n\n" * 20,
         "Visit the USA\nLeave the UK\n\nJoin the EU\nSee the UN\n",
+        "Then I left\nNow I ran\n\nSo I sang\nThus I won\n",
         "Yes\nNo\nYes\nNo\nYes\nMax Born\n",
     ],
 )

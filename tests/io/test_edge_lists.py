@@ -66,7 +66,10 @@ def test_a_fault_is_named(text, message):
 def test_a_header_is_never_taken_for_an_edge():
     with pytest.raises(FormatError, match="looks like a header; remove what is above"):
         read_graph("My network\nsource,target\na,b\n")
-    assert list(read_graph("source-target, target-a").edges) == [("source", "target"), ("target", "a")]
+    assert list(read_graph("source-target, target-a").edges) == [
+        ("source", "target"),
+        ("target", "a"),
+    ]
 
 
 def test_a_fault_in_a_file_has_its_line(tmp_path):

@@ -120,7 +120,8 @@ class Sample:
         """Whether a later column, unlike the first, holds a few codes in capitals, such as NN."""
         first, *others = zip(*(row for row in self.rows if len(row) == self.width), strict=True)
         return not _most(map(str.isupper, first)) and any(
-            _most(map(str.isupper, column)) and len(set(column)) < len(column) for column in others
+            _most(map(str.isupper, column)) and 1 < len(set(column)) < len(column)
+            for column in others
         )
 
     def is_numbered(self) -> bool:
