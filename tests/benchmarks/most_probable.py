@@ -20,9 +20,9 @@ def image(name):
 
 
 def energy(unary, weight, labels):
-    labels = labels.reshape(unary.shape[:2]).astype(int)
-    borders = sum(np.count_nonzero(np.diff(labels, axis=axis)) for axis in (0, 1))
-    return int(np.take_along_axis(unary, labels[..., None], 2).sum()) + weight * borders
+    labels = labels.reshape(unary.shape[:-1]).astype(int)
+    borders = sum(np.count_nonzero(np.diff(labels, axis=axis)) for axis in range(labels.ndim))
+    return int(np.take_along_axis(unary, labels[..., None], -1).sum()) + weight * borders
 
 
 def by_mrf(unary, weight, **options):
@@ -32,10 +32,10 @@ def by_mrf(unary, weight, **options):
 def by_maxflow_cut(unary, weight):
     import maxflow
 
-    cells = unary[..., 0].size
-    graph = maxflow.Graph[int](cells, 2 * cells)
-    nodes = graph.add_grid_nodes(unary.shape[:2])
-    graph.add_grid_edges(nodes, weight, maxflow.vonNeumann_structure(2, True), symmetric=True)
+    cells, axes = unary[..., 0].size, unary.ndim - 1
+    graph = maxflow.Graph[int](cells, axes * cells)
+    nodes = graph.add_grid_nodes(unary.shape[:-1])
+    graph.add_grid_edges(nodes, weight, maxflow.vonNeumann_structure(axes, True), symmetric=True)
     graph.add_grid_tedges(nodes, unary[..., 1], unary[..., 0])
     graph.maxflow()
     return graph.get_grid_segments(nodes)
@@ -57,8 +57,7 @@ def potts_table(unary, weight):
     return weight * (1 - np.eye(unary.shape[-1], dtype=np.int32))
 
 
-def compare(name, solvers, repeats):
-    unary, weight = image(name)
+def compare(name, unary, weight, solvers, repeats):
     header(name, "seconds", "times mrf's", "energy")
     ours = None
     for label, solver in solvers.items():
@@ -67,8 +66,22 @@ def compare(name, solvers, repeats):
         row(label, seconds, seconds / ours, energy(unary, weight, labels))
 
 
+CUTS = {"mrf": by_mrf, "PyMaxflow": by_maxflow_cut}
+
+
 def segment():
-    compare("segment", {"mrf": by_mrf, "PyMaxflow": by_maxflow_cut}, repeats=30)
+    compare("segment", *image("segment"), CUTS, repeats=30)
+
+
+def blobs():
+    """Made-up noisy blobs, from a photograph's size to a volume."""
+    from scipy.ndimage import gaussian_filter
+
+    rng = np.random.default_rng(0)
+    for shape, weight in [((600, 700), 100), ((600, 700), 500), ((64, 64, 64), 40)]:
+        seen = (gaussian_filter(rng.normal(size=shape), 8) > 0) + 0.7 * rng.normal(size=shape)
+        unary = (100 * (seen[..., None] - [0, 1]) ** 2).astype(np.int32)
+        compare(f"{shape}, weight {weight}", unary, weight, CUTS, repeats=5)
 
 
 def denoise():
@@ -77,7 +90,7 @@ def denoise():
         "PyMaxflow": by_maxflow_expansion,
         "gco": by_gco,
     }
-    compare("denoise", solvers, repeats=2)
+    compare("denoise", *image("denoise"), solvers, repeats=2)
 
 
 def by_toulbar2(path, evidence):
@@ -116,4 +129,4 @@ def uai():
 
 
 if __name__ == "__main__":
-    run_parts(segment, denoise, uai)
+    run_parts(segment, blobs, denoise, uai)
