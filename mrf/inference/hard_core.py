@@ -22,6 +22,7 @@ from mrf.inference.incumbent import ROUNDING, Incumbent
 from mrf.inference.integer_program import Outcome, Program, solve_in_child, table_columns
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import shortage
+from mrf.inference.preparation import planning_deadline
 from mrf.inference.query import Query
 from mrf.inference.restriction import Restriction
 from mrf.inference.sparse_search import solve_sparsely
@@ -119,11 +120,12 @@ def _solve(query: Query, alive: Flags, best: Incumbent, meanwhile: Callable[[], 
 
 def _by_tree(query: Query, reached: float, best: Incumbent) -> Outcome:
     """Sparse tables get a part of what dense ones would cost on the first order found."""
-    tree = JunctionTree.search(query, runs=0)
+    tree = JunctionTree.search(query, runs=0, deadline=planning_deadline(query))
     if tree.work > _CHEAP_WORK_PER_ENTRY * query.factors.dense_entries():
         if (found := solve_sparsely(tree, reached, best.check_time)).is_proven:
             return found
-        tree = JunctionTree.search(query)
+        best.check_time()
+        tree = JunctionTree.search(query, deadline=planning_deadline(query))
     if not is_affordable(tree, query.time_left):
         return Outcome()
     log_score, states = tree.maximise(query.fixed)

@@ -35,9 +35,12 @@ class JunctionTree:
         self._tree = None if ordering.order is None else BucketTree(query.factors, ordering.order)
 
     @classmethod
-    def search(cls, query: Query, late: Flags | None = None, runs: float = 1) -> JunctionTree:
+    def search(
+        cls, query: Query, late: Flags | None = None, runs: float = 1, deadline: float = np.inf
+    ) -> JunctionTree:
         """Find a cheap tree, with the `late` variables nearest the roots."""
-        return cls(query, find_order(query.factors, query.free, late, query.memory_limit / 8, runs))
+        affordable = query.memory_limit / 8
+        return cls(query, find_order(query.factors, query.free, late, affordable, runs, deadline))
 
     def adapted(self, query: Query) -> JunctionTree:
         """A tree for a query that may have other evidence, with as little planning as possible."""

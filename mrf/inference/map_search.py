@@ -20,7 +20,7 @@ from mrf.inference.hard_core import close_gap, is_affordable
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.local_search import Climb
-from mrf.inference.preparation import can_plan, seconds_for_exact, unplanned
+from mrf.inference.preparation import can_plan, planning_deadline, seconds_for_exact, unplanned
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 from mrf.inference.support import MOST_STEPS, Support
@@ -61,8 +61,8 @@ def _search(query: Query, last_local_steps: float) -> Solution:
         cuts_first = _may_be_wide(query)
         if cuts_first and (solution := cut_if_possible(best)):
             return solution
+        tree = _first_tree(query)
         seconds = seconds_for_exact(query)
-        tree = JunctionTree.search(query, runs=0) if can_plan(query) else unplanned(query)
         if _is_cheap(best, tree) and (seconds == np.inf or is_affordable(tree, seconds)):
             with suppress(IntractableError):
                 return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
@@ -75,6 +75,12 @@ def _search(query: Query, last_local_steps: float) -> Solution:
         return best.solution("exact")
     limit = "its default budget" if query.deadline == np.inf else "time_limit"
     return best.solution("local_search", f"it reached {limit} without a proof; see upper_bound")
+
+
+def _first_tree(query: Query) -> JunctionTree:
+    if not can_plan(query):
+        return unplanned(query)
+    return JunctionTree.search(query, runs=0, deadline=planning_deadline(query))
 
 
 def _attempt_proof(best: Incumbent, climb: Climb, tree: JunctionTree) -> None:

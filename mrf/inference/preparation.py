@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,26 +28,31 @@ class Prepared(NamedTuple):
     back: Unrestricted = Unrestricted()
 
 
-def prepare(query: Query, late: Flags | None = None) -> Prepared:
+def prepare(query: Query, late: Flags | None = None, deadline: float = np.inf) -> Prepared:
     """Raises `ZeroProbabilityError` if pruning shows that nothing is possible."""
-    factors = query.factors
+    factors, search = query.factors, partial(JunctionTree.search, late=late, deadline=deadline)
     # Where tables are large, a quick look at the graph costs less than a search for zeros.
     has_small_tables = len(factors.values) < 16 * len(factors.scope_variables)
     if has_small_tables and factors.values.min(initial=0) > -np.inf:
-        return Prepared(JunctionTree.search(query, late), query.fixed)
-    tree = JunctionTree.search(query, late, runs=0)
+        return Prepared(search(query), query.fixed)
+    tree = search(query, runs=0)
     if tree.work < _LEAST_WORK_TO_PRUNE or tree.width <= 1:
         return Prepared(tree, query.fixed)
     if tree.work > 16 * factors.dense_entries():
         alive = possible_states(query)
         if np.count_nonzero(alive) < np.where(query.free, factors.cardinalities, 1).sum():
             back = Restriction(query, alive)
-            return Prepared(JunctionTree.search(back.query, late), back.query.fixed, back)
-    return Prepared(JunctionTree.search(query, late), query.fixed)
+            return Prepared(search(back.query), back.query.fixed, back)
+    return Prepared(search(query), query.fixed)
 
 
 def seconds_for_exact(query: Query) -> float:
     return max(query.time_left, _INSTANT)
+
+
+def planning_deadline(query: Query) -> float:
+    """When to give up looking for a tree, so that time is left to use it or to do without."""
+    return time.monotonic() + seconds_for_exact(query.hurried(0.5))
 
 
 def can_plan(query: Query) -> bool:

@@ -37,8 +37,9 @@ def solve_sparsely(tree: JunctionTree, reached: float, check_time: Callable[[], 
     if tree.ordering.order is None or not has_a_chance:
         return Outcome()
     runs = _ORDERING_RUNS * min(1, _MOST_ORDERING_WORK / tree.work)
-    order = find_order(query.factors, query.free, None, np.inf, runs).order
-    assert order is not None  # the first trial is that of `tree`
+    order = find_order(query.factors, query.free, None, np.inf, runs, query.deadline).order
+    if order is None:
+        return Outcome()
     factors = softened(query.factors.dense())
     dual = Dual(factors, Adjacency(factors), query.fixed, check_time)
     for _ in range(_SWEEPS):

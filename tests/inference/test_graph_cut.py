@@ -69,6 +69,20 @@ def test_a_cut_in_bands_equals_that_of_shuffled_variables_whatever_the_threads(s
         assert np.array_equal(found.states, expected[new_names])
 
 
+def test_the_work_of_a_cut_does_not_grow_with_the_square_of_a_hub():
+    rng, rim, rounds = np.random.default_rng(0), np.arange(1, 30_000), []
+    model = mrf.FactorGraph(np.full(30_000, 2))
+    model.add_factors(rim[:, None], log=rng.normal(size=(len(rim), 2)))
+    model.add_factors(np.c_[0 * rim, rim], mrf.Potts(0.1 * rng.random(len(rim))))
+    model.add_factors(np.c_[rim, np.roll(rim, 1)], mrf.Potts(1.0))
+    query, (keep, take) = Query.of(model), np.indices((2, 30_000), np.int32)[0]
+    cut = Cut(query.factors, query.fixed, None)
+    cut.load(keep, take)
+    assert cut.solve(lambda: rounds.append(1) or len(rounds) < 20)
+    cut.apply(keep, take)
+    assert model.log_score(keep) == pytest.approx(tree_score(model))
+
+
 def test_cut_agrees_with_networkx_on_a_dense_graph():
     rng, graph = np.random.default_rng(1), nx.gnp_random_graph(120, 0.2, seed=1)
     energies, weights = rng.integers(0, 200, (120, 2)), rng.integers(0, 6, len(graph.edges))

@@ -306,6 +306,12 @@ def test_a_long_sweep_looks_at_the_clock():
         Dual(best.query.factors, best.adjacency, best.query.fixed, look).sweep()
 
 
+def test_the_search_for_an_order_ends_at_its_deadline():
+    query = Query.of(spin_glass(20))
+    assert JunctionTree.search(query, deadline=0).ordering.order is None
+    assert JunctionTree.search(query._replace(deadline=0)).ordering.order is not None
+
+
 def test_local_search_keeps_to_the_memory_limit():
     with pytest.raises(mrf.IntractableError, match=r"local search needs .* memory_limit"):
         mrf.most_probable(spin_glass(30), method="local_search", memory_limit=50_000)

@@ -14,6 +14,8 @@ from libc.string cimport memcpy
 from mrf.engine.buffers cimport flags, ints
 from mrf.engine.factor_view cimport FactorView, arity_of, scope_of, view_factors
 
+import time
+
 import numpy as np
 
 include "edge_set.pxi"
@@ -206,8 +208,10 @@ cdef class EliminationGraph:
                     break
                 self.eliminate(pop(&self.heap))
 
-    def eliminate_greedily(self, uint64_t seed, double noise, double sweep, double work_limit):
-        """Eliminate by least fill until none is left, or the work passes its limit.
+    def eliminate_greedily(
+        self, uint64_t seed, double noise, double sweep, double work_limit, double deadline
+    ):
+        """Eliminate by least fill until none is left, or the work or the time passes its limit.
 
         Each variable's fill is multiplied by a random number from 1 to 1 + `noise`. To it is
         added `sweep` times the distance from one end of the graph, which suits grids.
@@ -217,6 +221,10 @@ cdef class EliminationGraph:
             self.start_heap(noise, sweep)
             while self.heap.size and self.width < GIVE_UP_WIDTH and self.work < work_limit:
                 self.eliminate(pop(&self.heap))
+                if deadline < INFINITY and self.eliminated_count % 256 == 0:
+                    with gil:
+                        if time.monotonic() > deadline:
+                            return
 
     cdef int allocate(self, int64_t count) except -1:
         self.node_count = count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from itertools import cycle
 from typing import NamedTuple
 
@@ -29,13 +30,19 @@ class Ordering(NamedTuple):
 
 
 def find_order(
-    factors: Factors, free: Flags, late: Flags | None, affordable: float, runs: float = 1
+    factors: Factors,
+    free: Flags,
+    late: Flags | None,
+    affordable: float,
+    runs: float = 1,
+    deadline: float = np.inf,
 ) -> Ordering:
     """An order for the `free` variables, with those flagged in `late` after all others.
 
     The search lasts in proportion to the work of `runs` passes over the best order so far. It
     gives up early if the messages need far more than `affordable` entries. With `runs=0` it is a
-    quick look: one trial, or two if the first is not affordable.
+    quick look: one trial, or two if the first is not affordable. It also ends at the `deadline`, a
+    reading of `time.monotonic`.
     """
     remaining = free.copy()
     leaves = peel_leaves(factors, remaining, late)
@@ -46,15 +53,17 @@ def find_order(
         # A part of a graph is no wider than the whole, and shows much sooner that it is too wide.
         if probe_size >= _SMALLEST_PROBE:
             part = remaining & (np.cumsum(remaining) <= probe_size)
-            probe = _search(EliminationGraph.of(factors, part, late), affordable, runs=0)
+            probe = _search(EliminationGraph.of(factors, part, late), affordable, 0, deadline)
             if probe.entries > 16 * affordable:
                 return Ordering(None, probe.width, probe.entries, probe.work)
-    best = _search(EliminationGraph.of(factors, remaining, late), affordable, runs)
+    best = _search(EliminationGraph.of(factors, remaining, late), affordable, runs, deadline)
     order = np.concatenate([leaves, best.order]) if best.finished else None
     return Ordering(order, best.width, best.entries, best.work)
 
 
-def _search(graph: EliminationGraph, affordable: float, runs: float) -> EliminationGraph:
+def _search(
+    graph: EliminationGraph, affordable: float, runs: float, deadline: float
+) -> EliminationGraph:
     graph.eliminate_safe()
     if graph.finished:
         return graph
@@ -62,10 +71,12 @@ def _search(graph: EliminationGraph, affordable: float, runs: float) -> Eliminat
     for seed, (noise, sweep) in enumerate(cycle(_TRIALS)):
         trial = graph.copy()
         work_to_beat = best.work if best is not None and best.finished else np.inf
-        trial.eliminate_greedily(seed, noise, sweep, work_to_beat)
+        trial.eliminate_greedily(seed, noise, sweep, work_to_beat, deadline)
         if best is None or (trial.finished and trial.work < work_to_beat):
             best = trial
         effort += trial.effort
+        if time.monotonic() > deadline:
+            break
         if seed == 0 and best.entries > affordable:
             continue  # a sweep is always tried before a refusal
         if effort >= _budget(best, affordable, runs):

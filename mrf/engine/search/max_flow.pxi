@@ -31,6 +31,7 @@ cdef struct Node:
     double excess  # the residual from the source if positive, to the sink if negative
     int32_t first_arc
     int32_t parent  # the arc from this node to its parent
+    int32_t last_parent  # that arc before the node was orphaned
     uint32_t stamp  # the number of paths found when `depth` was last known to be right
     int32_t depth
     int8_t side
@@ -77,7 +78,7 @@ cdef inline void activate(Network* net, int32_t node) noexcept nogil:
 
 
 cdef inline void make_orphan(Network* net, int32_t node) noexcept nogil:
-    net.nodes[node].parent = ORPHAN
+    net.nodes[node].last_parent, net.nodes[node].parent = net.nodes[node].parent, ORPHAN
     enqueue(&net.orphans, node)
 
 
@@ -98,7 +99,7 @@ cdef inline void push(Network* net, int32_t arc, double amount) noexcept nogil:
 cdef void clear_nodes(Network* net) noexcept nogil:
     cdef int32_t index
     for index in range(net.first_node, net.end_node):
-        net.nodes[index] = Node(0, NONE, ROOT, 0, 0, LOOSE, False)
+        net.nodes[index] = Node(0, NONE, ROOT, ROOT, 0, 0, LOOSE, False)
 
 
 cdef inline void add_arc(Network* net, int32_t head, double capacity) noexcept nogil:
@@ -244,17 +245,23 @@ cdef inline void drain(Network* net, int32_t index, int side, double amount) noe
 
 
 cdef inline void adopt(Network* net, Node* orphan) noexcept nogil:
-    """Give an orphan the parent that is nearest to a root, or else cut it loose."""
-    cdef int32_t depth, arc = orphan.first_arc, best_arc = NONE, best_depth = UNREACHED
+    """Give an orphan the parent that is nearest to a root, or else cut it loose.
+
+    It goes round its arcs from the last parent, and stops at one as near. That spares a hub.
+    """
+    cdef int32_t start = orphan.first_arc if orphan.last_parent == ROOT else orphan.last_parent
+    cdef int32_t depth, arc = start, best_arc = NONE, best_depth = UNREACHED
     cdef Node* other
-    while arc != NONE:
+    while arc != NONE and best_depth >= orphan.depth:
         other = net.nodes + net.arcs[arc].head
         if other.side == orphan.side and room(net, arc, -orphan.side) > 0:
             depth = rooted_depth(net, other)
             if depth < best_depth:
                 best_arc, best_depth = arc, depth
-        arc = net.arcs[arc].next
+        arc = orphan.first_arc if net.arcs[arc].next == NONE else net.arcs[arc].next
         net.steps += 1
+        if arc == start:
+            break
     if best_arc == NONE:
         cut_loose(net, orphan)
     else:
