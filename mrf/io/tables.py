@@ -28,6 +28,7 @@ SEPARATORS = "\t;|, "  # a tie goes to the one that is least likely to stand ins
 _FEWEST_SNIFFED, _MOST_SNIFFED, _SNIFFED_CELLS = 10, 200, 2**12
 _TOTALS = ("total", "totals", "grand total", "sum")
 _UNNAMED = "has no name; name it or, if it numbers the rows, remove it"
+_SPANS_LINES = "spans lines; is a quotation mark left open?"
 _CORRECT = "correct it, or ask for exact labels"
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]00?)?")  # pandas writes 1.0 beside a gap
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{0,30})?")
@@ -100,8 +101,8 @@ class Table:
     ) -> tuple[dict[str, list[Any]], Ints]:
         """Some columns' sorted labels, and the (rows, columns) indices among them, or MISSING.
 
-        The labels are integers if all are written as such. Unless `exact_labels`, marks such as NA
-        are missing values, and likely slips (Yes beside yes, 1.0 beside 1) are an error.
+        The labels are integers if all are written like 1 or 1.0. Unless `exact_labels`, marks such
+        as NA are missing values, and likely slips (Yes beside yes, 1.0 beside 1) are an error.
         """
         labels, states = {}, np.empty((len(names), len(self)), np.int32)
         indices, meaning = np.full(len(self._words), MISSING, np.int32), cache(_meaning)
@@ -111,13 +112,12 @@ class Table:
             words = sorted((word for word in codes if word.casefold() not in marks), key=meaning)
             for index, word in enumerate(words):
                 if "\n" in word or "\r" in word:
-                    raise self._cell_error(
-                        name, word, "spans lines; is a quotation mark left open?"
-                    )
+                    raise self._cell_error(name, word, _SPANS_LINES)
                 indices[codes.pop(word)] = index
             if not exact_labels:
                 self._refuse_slips(name, words, list(map(meaning, words)))
-            for word in () if allow_missing else codes:
+            if codes and not allow_missing:  # those left are the marks
+                word = next(iter(codes))
                 advice = "; if it is a state, ask for exact labels" if word else ""
                 raise self._cell_error(name, word, f"is a missing value{advice}")
             translate(self._columns[name], indices, its_states)
