@@ -20,7 +20,14 @@ from mrf.inference.map_search import best_within
 from mrf.inference.mean_field import MeanField
 from mrf.inference.memory import shortage
 from mrf.inference.mini_bucket import least_seconds
-from mrf.inference.preparation import Prepared, can_plan, prepare, seconds_for_exact, unplanned
+from mrf.inference.preparation import (
+    Prepared,
+    can_plan,
+    planning_deadline,
+    prepare,
+    seconds_for_exact,
+    unplanned,
+)
 from mrf.inference.query import Query
 from mrf.inference.results import Draws, Posterior, Solution
 
@@ -87,7 +94,7 @@ class _Ready(Exact):
 
 def _prepare_in_time(query: Query) -> Prepared:
     if can_plan(query.hurried(0.5)):  # the rest is for using the plan, or for doing without
-        return prepare(query)
+        return prepare(query, deadline=planning_deadline(query))
     return Prepared(unplanned(query), query.fixed)
 
 
