@@ -1,10 +1,11 @@
 import itertools
 
-import networkx as nx
 import numpy as np
 import pytest
 from map_models import best_score, noisy_blocks, tree_score
 from random_models import model_of, random_evidence
+from scipy.sparse import coo_matrix
+from scipy.sparse.csgraph import maximum_flow
 
 import mrf
 from mrf.engine.factors import Factors
@@ -83,15 +84,22 @@ def test_the_work_of_a_cut_does_not_grow_with_the_square_of_a_hub():
     assert model.log_score(keep) == pytest.approx(tree_score(model))
 
 
-def test_cut_agrees_with_networkx_on_a_dense_graph():
-    rng, graph = np.random.default_rng(1), nx.gnp_random_graph(120, 0.2, seed=1)
-    energies, weights = rng.integers(0, 200, (120, 2)), rng.integers(0, 6, len(graph.edges))
-    model = mrf.pairwise_model(graph, log_unary=-energies, log_pairwise=mrf.Potts(weights))
-    nx.set_edge_attributes(graph, dict(zip(graph.edges, weights, strict=True)), "capacity")
-    for node, pair in enumerate(energies):
-        graph.add_weighted_edges_from([("s", node, pair[0]), (node, "t", pair[1])], "capacity")
-    expected = weights.sum() - nx.minimum_cut_value(graph, "s", "t")
-    assert mrf.most_probable(model).log_score == expected
+@pytest.mark.parametrize(("count", "degree", "most"), [(120, 12, 6), (30_000, 3, 60)])
+def test_cut_agrees_with_scipy_on_random_graphs(count, degree, most):
+    """The large one is hard enough for its trees to be replanted."""
+    rng, nodes = np.random.default_rng(1), np.arange(count)
+    firsts = rng.integers(count, size=degree * count)
+    edges = np.c_[firsts, (firsts + rng.integers(1, count, len(firsts))) % count]
+    energies, weights = rng.integers(0, 200, (count, 2)), rng.integers(0, most, len(edges))
+    model = mrf.FactorGraph(np.full(count, 2))
+    model.add_factors(nodes[:, None], energy=energies)
+    model.add_factors(edges, mrf.Potts(weights))
+    source, sink = np.full(count, count), np.full(count, count + 1)
+    arcs = np.r_[edges, edges[:, ::-1], np.c_[source, nodes], np.c_[nodes, sink]]
+    capacities = np.r_[weights, weights, energies.T.ravel()].astype(np.int32)
+    graph = coo_matrix((capacities, arcs.T), (count + 2, count + 2)).tocsr()
+    flow = maximum_flow(graph, count, count + 1).flow_value
+    assert mrf.most_probable(model).log_score == weights.sum() - flow
 
 
 @pytest.mark.parametrize("method", [GraphCut(), Expansion()])

@@ -101,7 +101,7 @@ cdef class Cut:
                 first, end, arc_starts[index], 0, self.nodes, <Arc*>address(arcs, 1),
                 Queue(ints(queues) + first, end - first, 0, 0),
                 Queue(ints(queues) + count + first, end - first, 0, 0),
-                0, 0,
+                0, 0, 0,
             )
 
     def load(self, keep, take):
@@ -131,7 +131,8 @@ cdef class Cut:
     def _load(self, int64_t index):
         cdef Network net = self.nets[index]  # a copy shares no cache line with another thread's
         cdef int64_t block, culprit = INT32_MAX
-        net.end_arc, net.active.size, net.paths = net.first_arc, 0, 0
+        net.end_arc = net.first_arc
+        net.active.size = net.paths = net.steps = 0
         with nogil:
             if index < self.band_count:
                 clear_nodes(&net)
@@ -143,14 +144,11 @@ cdef class Cut:
 
     def _start(self, int64_t index):
         cdef Network net = self.nets[index]
-        cdef int64_t band
         with nogil:
             if index < self.band_count:
                 plant_trees(&net)
             else:
-                for band in range(self.band_count):
-                    net.paths = max(net.paths, self.nets[band].paths)
-                sew_seams(&net)
+                sew_seams(&net, self.nets, self.band_count)
         self.nets[index] = net
         return self._advance(index)
 
@@ -158,7 +156,7 @@ cdef class Cut:
         cdef Network net = self.nets[index]
         cdef bint done
         with nogil:
-            done = grow_trees(&net, ROUND_STEPS)
+            done = net.active.size == 0 or grow_trees(&net, ROUND_STEPS)
         self.nets[index] = net
         return done
 

@@ -19,6 +19,7 @@ cdef enum:  # Node.parent, when it is no arc
 cdef enum:
     NONE = -1
     UNREACHED = 0x7FFFFFFF
+    REPLANTING_STEPS = 24  # for each node and arc; growing the trees takes one
 
 
 cdef struct Arc:  # arcs come in pairs: the reverse of arc a is a ^ 1
@@ -55,7 +56,8 @@ cdef struct Network:  # some of the nodes and arcs: a band's, or all nodes with 
     Queue active
     Queue orphans
     uint32_t paths
-    int64_t steps
+    int64_t size  # its nodes and all their arcs
+    int64_t steps  # since the trees were planted
 
 
 cdef inline void enqueue(Queue* queue, int32_t node) noexcept nogil:
@@ -117,6 +119,7 @@ cdef void plant_trees(Network* net) noexcept nogil:
     """Once the roots have fed each other, only those beside a loose node have anything to do."""
     cdef int32_t index
     cdef Node* node
+    net.size = net.end_node - net.first_node + net.end_arc - net.first_arc
     for index in range(net.first_arc, net.end_arc, 2):
         link(net, index)
         link(net, index ^ 1)
@@ -128,9 +131,24 @@ cdef void plant_trees(Network* net) noexcept nogil:
             invite_roots(net, node)
 
 
-cdef void sew_seams(Network* net) noexcept nogil:
+cdef void replant_trees(Network* net) noexcept nogil:
+    """Adoptions make the trees ever deeper. Grown afresh, they have short paths again."""
+    cdef int32_t index
+    cdef Node* node
+    net.steps = net.active.size = 0
+    for index in range(net.first_node, net.end_node):
+        node = net.nodes + index
+        node[0] = Node(node.excess, node.first_arc, ROOT, ROOT, 0, 0, side_of_root(node), False)
+        if node.side != LOOSE:
+            activate(net, index)
+
+
+cdef void sew_seams(Network* net, const Network* bands, int64_t band_count) noexcept nogil:
     """Let the trees of solved bands grow across the arcs between them."""
-    cdef int32_t arc
+    cdef int32_t arc, band
+    net.size = net.end_arc - net.first_arc
+    for band in range(band_count):
+        net.size, net.paths = net.size + bands[band].size, max(net.paths, bands[band].paths)
     for arc in range(net.first_arc, net.end_arc):
         link(net, arc)
         activate(net, net.arcs[arc].head)
@@ -167,8 +185,10 @@ cdef inline void invite_roots(Network* net, const Node* node) noexcept nogil:
 
 cdef bint grow_trees(Network* net, int64_t steps) noexcept nogil:
     """Work for about `steps` more steps. Returns whether the flow is at its maximum."""
-    net.steps = 0
-    while net.active.size > 0 and net.steps < steps:
+    if net.steps > REPLANTING_STEPS * net.size:
+        replant_trees(net)
+    cdef int64_t limit = net.steps + steps
+    while net.active.size > 0 and net.steps < limit:
         if not grow_from(net, dequeue(&net.active)):
             net.active.size = 0
     return net.active.size == 0
