@@ -19,7 +19,7 @@ cdef enum:  # Node.parent, when it is no arc
 cdef enum:
     NONE = -1
     UNREACHED = 0x7FFFFFFF
-    REPLANTING_STEPS = 24  # for each node and arc; growing the trees takes one
+    REPLANTING_STEPS = 8  # for each node and arc; growing the trees takes one
 
 
 cdef struct Arc:  # arcs come in pairs: the reverse of arc a is a ^ 1
