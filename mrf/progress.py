@@ -12,16 +12,6 @@ if TYPE_CHECKING:
 DELAY = 2.0  # seconds
 
 
-def progress_bar(
-    description: str, total: float | None = None, unit: str = "it", show: bool | None = None
-) -> tqdm[NoReturn]:
-    """A bar on standard error that appears after two seconds, by default only on a terminal."""
-    from tqdm import tqdm  # takes 20 ms, which short programs should not pay
-
-    disable = None if show is None else not show
-    return tqdm(desc=description, total=total, unit=unit, delay=2, leave=False, disable=disable)
-
-
 class Progress:
     """A bar on standard error that appears after two seconds, and only on a terminal.
 

@@ -21,12 +21,12 @@ from mrf.inference.results import Posterior, Solution
 
 Answer = TypeVar("Answer")
 
-_DEPTH = -1e6  # above it, a sum is still good to 1e-10
+DEPTH = -1e6  # above it, a sum is still good to 1e-10
 
 
 def levelled_answer(question: Callable[..., Answer], query: Query, *arguments: object) -> Answer:
     """The answer of a method's function, which sees no factor whose peak is far below zero."""
-    peaks = tables.deep_peaks(query.factors, query.fixed, _DEPTH)
+    peaks = tables.deep_peaks(query.factors, query.fixed, DEPTH)
     if not peaks:
         return question(query, *arguments)
     answer = question(_levelled(query, peaks), *arguments)

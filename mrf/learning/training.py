@@ -19,7 +19,7 @@ from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning
 from mrf.learning.normalisers import Part
 from mrf.learning.optimiser import Objective, Result, Settings, State, minimise
-from mrf.progress import progress_bar
+from mrf.progress import Progress
 
 Task = TypeVar("Task")
 
@@ -99,14 +99,13 @@ def train(
         return value < _LEAST_LOSS or not all(part.has_converged for part in parts)
 
     def watch(state: State) -> bool:
-        bar.set_postfix_str(f"objective {state.objective:.8g}", refresh=False)
-        bar.update()
+        bar.advance(1, f"objective {state.objective:.8g}")
         is_creeping = evaluations > 2 * state.iterations + _SPARE_EVALUATIONS
         return impatient and (is_creeping or is_unstable(state.objective))
 
     is_exact = all(part.is_exact for part in parts)
     impatient &= not is_exact
-    with progress_bar("fitting") as bar:
+    with Progress("fitting") as bar:
         result = minimise(counted, start, settings, scales=scales, callback=watch, workers=workers)
     if is_exact:
         return result

@@ -5,7 +5,7 @@ Each function takes a networkx graph or a list of edges. Names come back in the 
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import networkx as nx
@@ -44,7 +44,8 @@ def separated(graph: Graph, a: Any, b: Any, given: Any = ()) -> bool:
 def markov_blanket(graph: Graph, nodes: Any) -> set[Any]:
     """The neighbours of a node or set of nodes, given which it is independent of all others."""
     network = as_graph(graph)
-    return set(nx.node_boundary(network, list(name_set(nodes, network))))
+    chosen = name_set(nodes, network)
+    return set(chain.from_iterable(map(network.neighbors, chosen))).difference(chosen)
 
 
 def cliques(graph: Graph) -> list[tuple[Any, ...]]:

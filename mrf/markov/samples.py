@@ -19,7 +19,7 @@ from mrf.markov.reports import GTest, Outcome, SampleReport
 from mrf.markov.structure import Graph, Split, Structure, members
 from mrf.markov.verdicts import Independence
 from mrf.model.variables import as_axes, brief
-from mrf.progress import progress_bar
+from mrf.progress import Progress
 
 MOST_NODES = 500
 MOST_NODES_FOR_GLOBAL = 12
@@ -120,12 +120,12 @@ def _gather_evidence(
 ) -> list[Evidence]:
     with (
         Workers(None if len(counts) > 20_000 else 1) as workers,
-        progress_bar("testing", len(triples), "statements") as bar,
+        Progress("testing", len(triples), "statements") as bar,
     ):
 
         def run(triple: Triple) -> Evidence:
             a, b, given = ([columns[i] for i in members(mask)] for mask in triple)
-            bar.update()
+            bar.advance()
             return g_test(a, b, given, counts)
 
         return workers.map(run, triples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 
 from mrf.engine.factors import Factors, Floats, Ints
+from mrf.engine.tables import deep_peaks
 from mrf.errors import ModelError, ZeroProbabilityError
 from mrf.inference.junction_tree import JunctionTree
+from mrf.inference.levelling import DEPTH
 from mrf.inference.plans import Plan
 from mrf.model.variables import Assignment
 from mrf.torch.bridge import Arrays, are_scores, require_real, to_doubles, uncompiled, values_of
@@ -73,17 +76,27 @@ class _LogPartition(NamedTuple):
         logs = to_doubles(arrays[0])
         if not are_scores(logs):
             return np.array([np.nan])
-        return np.array([self.tree.with_values(logs).log_partition(self.fixed)])
+        tree, offset = self._levelled(logs)
+        return np.array([tree.log_partition(self.fixed) + offset])
 
     def differentiate(self, arrays: Arrays, weights: Floats | None) -> tuple[Floats, Arrays]:
         logs = to_doubles(arrays[0])
         if not are_scores(logs):
             return np.array([np.nan]), [np.full(len(logs), np.nan)]
+        tree, offset = self._levelled(logs)
         try:
-            log_z, counts = self.tree.with_values(logs).expected_counts(self.fixed)
+            log_z, counts = tree.expected_counts(self.fixed)
         except ZeroProbabilityError:
             log_z, counts = -np.inf, np.zeros(len(logs))
-        return np.array([log_z]), [counts if weights is None else counts * weights]
+        return np.array([log_z + offset]), [counts if weights is None else counts * weights]
+
+    def _levelled(self, logs: Floats) -> tuple[JunctionTree, float]:
+        """As in `levelled_answer`. No table is shared, so each is raised where it lies."""
+        factors = self.tree.dense_factors._replace(values=logs)
+        if peaks := deep_peaks(factors, self.fixed, DEPTH):
+            of_tables = np.bincount(list(peaks), list(peaks.values()), factors.factor_count)
+            logs = logs - np.repeat(of_tables, np.diff(factors.table_starts))
+        return self.tree.with_values(logs), math.fsum(peaks.values())
 
     def change(self, arrays: Arrays, weights: Floats, direction: Arrays) -> tuple[Floats, Arrays]:
         raise NotImplementedError("mrf.torch.log_partition has no second derivative")

@@ -117,3 +117,16 @@ def test_a_wide_graph_is_refused():
     model.add_factors(edges, mrf.Potts(0.1))
     with pytest.raises(mrf.IntractableError, match="width"):
         mrf.torch.log_partition(mrf.plan(model), torch.zeros(len(edges), 2, 2))
+
+
+@pytest.mark.parametrize("stand_in", [-1e30, torch.finfo(torch.float32).min])
+def test_evidence_that_selects_a_stand_in_for_zero(stand_in):
+    model = mrf.FactorGraph([2, 2, 2])
+    model.add_factors([(0, 1), (1, 2)], log=np.zeros((2, 2)))
+    first = torch.tensor([[stand_in, stand_in], [0, 1]], requires_grad=True)
+    second = torch.tensor([[1.0, 2], [3, 4]]).log().requires_grad_()
+    log_z = mrf.torch.log_partition(mrf.plan(model), [first, second], {0: 0})
+    log_z.backward()
+    assert log_z.item() == pytest.approx(stand_in)
+    torch.testing.assert_close(first.grad, torch.tensor([[0.3, 0.7], [0, 0]]))
+    torch.testing.assert_close(second.grad, torch.tensor([[0.1, 0.2], [0.3, 0.4]]))

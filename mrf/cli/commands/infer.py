@@ -146,7 +146,7 @@ def _marginal_map(model: mrf.FactorGraph, names: list[Any], options: dict[str, A
     if not names:
         raise mrf.ModelError("MMAP needs the variables to maximise: give --variable or --query")
     best = mrf.marginal_map(model, names, **options)
-    pairs = zip(map(model.variables.index, names), best.states.tolist(), strict=True)
+    pairs = zip(model.snapshot()[0].scope(names), best.states.tolist(), strict=True)
     return _solution(best, names, [len(names), *(number for pair in pairs for number in pair)])
 
 

@@ -35,13 +35,12 @@ def _describe_graph(style: str, memory_limit: int, source: dict[str, Any]) -> No
     model, evidence = load_model(**source)
     _, factors = model.snapshot()
     plan = mrf.plan(model, evidence, memory_limit=memory_limit)
-    arities = factors.scope_starts[1:] - factors.scope_starts[:-1]
     sizes = {
         "variables": len(model.variables),
         "observed": len(evidence),
         "most_states": int(model.cardinalities.max(initial=0)),
         "factors": factors.factor_count,
-        "largest_arity": int(arities.max(initial=0)),
+        "largest_arity": int(factors.arities.max(initial=0)),
         "stored_numbers": len(factors.values),
     }
     if style == "json":
