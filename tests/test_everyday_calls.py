@@ -10,6 +10,8 @@ import pytest
 
 from mrf.cli import main
 
+pytestmark = pytest.mark.filterwarnings("ignore::mrf.ConvergenceWarning")
+
 BENCHMARKS = Path(__file__).with_name("benchmarks")
 AREAS = {
     "mrf": ["models", "exact", "approximate", "search"],
@@ -36,7 +38,6 @@ def names_timed(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.filterwarnings("ignore::mrf.ConvergenceWarning")
 @pytest.mark.parametrize("package", AREAS)
 def test_each_public_name_is_timed(package, names_timed):
     if package == "mrf.torch" and not find_spec("torch"):

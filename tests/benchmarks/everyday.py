@@ -7,9 +7,12 @@ by name, in an order in which they can run. Name an area, and then any text that
 import importlib
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 from harness import best_time, header, row
+
+import mrf
 
 SIZES = (10, 10_000, 100_000)
 AREAS = sorted(path.stem for path in Path(__file__).with_name("calls").glob("*.py"))
@@ -29,5 +32,6 @@ def time_area(area, *picks):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", mrf.ConvergenceWarning)  # many rows do a fixed amount of work
     for area in sys.argv[1:2] or AREAS:
         time_area(area, *sys.argv[2:])

@@ -1,14 +1,11 @@
 """The approximate methods, each for a fixed amount of work. The size is the number of variables."""
 
 import math
-import warnings
 from functools import partial
 
 import numpy as np
 
 import mrf
-
-warnings.simplefilter("ignore", mrf.ConvergenceWarning)
 
 BP, GIBBS = mrf.LoopyBP(max_iterations=20), mrf.Gibbs(sweeps=40)
 METHODS = {

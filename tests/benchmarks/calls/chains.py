@@ -1,12 +1,10 @@
 """Chains and taggers. The size is the number of tokens, with 9 labels, in sentences of 10."""
 
-import warnings
 from functools import partial
 
 import numpy as np
 import sklearn.metrics  # noqa: F401  (or the first score would time the import)
 
-import mrf
 from mrf.linear_chain import (
     CRF,
     START,
@@ -22,7 +20,6 @@ from mrf.linear_chain import (
 
 LABELS = ["O", *(f"{prefix}-{kind}" for kind in "ABCD" for prefix in "BI")]
 TABLES = "marginals", "edge_marginals", "log_forward", "log_backward", "viterbi_table"
-warnings.simplefilter("ignore", mrf.ConvergenceWarning)
 
 
 def of_chains(name, make, states):

@@ -30,7 +30,7 @@ def calls(size, folder):
     strip = mrf.grid_model(np.zeros((size // 5, 5, 2)), mrf.Potts(0.5))
     enumerable = named_chain(size.bit_length())
     return {
-        "`infer`": partial(mrf.infer, model, method=mrf.Exact()),
+        "`infer`, by `Exact`": partial(mrf.infer, model, method=mrf.Exact()),
         "`infer`, evidence on half": partial(mrf.infer, model, half),
         "`infer`, likelihoods on half": partial(mrf.infer, model, likelihoods=soft),
         "`infer`, 100 table shapes": partial(mrf.infer, many_shapes(size)),

@@ -1,7 +1,6 @@
 """The most probable assignment of wide models. The size is the number of variables."""
 
 import math
-import warnings
 from functools import partial
 
 import numpy as np
@@ -25,8 +24,7 @@ def sparse_graph(size):
 
 
 def solve(model, method="exact", **limits):
-    with warnings.catch_warnings(action="ignore", category=mrf.ConvergenceWarning):
-        return mrf.most_probable(model, method=method, **limits)
+    return mrf.most_probable(model, method=method, **limits)
 
 
 def calls(size, folder):
