@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 Span = tuple[int, int]  # first, stop
 TASK_NANOSECONDS = 4e5  # a task is long enough to hand to a thread, and short enough for Ctrl-C
@@ -13,3 +17,10 @@ def even_spans(count: int, nanoseconds_each: float) -> list[Span]:
     """One or more consecutive spans that cover range(count)."""
     parts = max(1, min(count, math.floor(count * nanoseconds_each / TASK_NANOSECONDS)))
     return list(pairwise(int(count) * part // parts for part in range(parts + 1)))
+
+
+def spans_of(sizes: NDArray[Any], budget: float) -> list[Span]:
+    """Runs of consecutive items, each of about `budget` in size or of one larger item."""
+    groups = np.floor((np.cumsum(sizes, dtype=float) - sizes / 2) / budget)
+    cuts = np.flatnonzero(np.diff(groups)) + 1
+    return list(pairwise([0, *cuts.tolist(), len(sizes)])) if len(sizes) else []

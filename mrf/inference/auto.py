@@ -18,21 +18,19 @@ from mrf.inference.importance import ImportanceSampling
 from mrf.inference.loopy import LoopyBP, TreeReweighted
 from mrf.inference.map_search import best_within
 from mrf.inference.mean_field import MeanField
-from mrf.inference.memory import shortage
 from mrf.inference.mini_bucket import least_seconds
 from mrf.inference.preparation import (
     Prepared,
     can_plan,
+    can_sum,
     planning_deadline,
     prepare,
-    seconds_for_exact,
     unplanned,
 )
 from mrf.inference.query import Query
 from mrf.inference.results import Draws, Posterior, Solution
 
 _DEFAULT_SECONDS = 10
-_EXACT_SECONDS_PER_ENTRY = 3e-9  # for marginals; log Z alone takes a third
 _FACTORS_PER_SECOND, _MOST_FACTORS = 2500, 100_000  # for importance sampling
 _FEWEST_USEFUL = 20  # effective draws, below which importance sampling is worse than BP
 _MOST_SHORTFALL = 0.5  # of log Z from mean field's, which BP at its best fixed point exceeds
@@ -51,7 +49,7 @@ class Auto:
     def log_partition(self, query: Query) -> float | Posterior:
         try:
             prepared = _prepare_in_time(query)
-            if _fits(prepared, marginals=False):
+            if can_sum(prepared.tree, marginals=False):
                 return _Ready(prepared).log_partition(query)
             return _approximate(query, prepared)
         except ZeroProbabilityError:
@@ -59,7 +57,9 @@ class Auto:
 
     def infer(self, query: Query) -> Posterior:
         prepared = _prepare_in_time(query)
-        return _Ready(prepared).infer(query) if _fits(prepared) else _approximate(query, prepared)
+        if can_sum(prepared.tree):
+            return _Ready(prepared).infer(query)
+        return _approximate(query, prepared)
 
     def most_probable(self, query: Query) -> Solution:
         return best_within(query)
@@ -72,7 +72,7 @@ class Auto:
 
     def sample(self, query: Query, count: int, rng: np.random.Generator) -> Ints | Draws:
         prepared = _prepare_in_time(query)
-        if _fits(prepared):
+        if can_sum(prepared.tree):
             return _Ready(prepared).sample(query, count, rng)
         seconds = query.seconds_to_plan(_DEFAULT_SECONDS)
         if _suits_mini_buckets(query, seconds):
@@ -96,16 +96,6 @@ def _prepare_in_time(query: Query) -> Prepared:
     if can_plan(query.hurried(0.5)):  # the rest is for using the plan, or for doing without
         return prepare(query, deadline=planning_deadline(query))
     return Prepared(unplanned(query), query.fixed)
-
-
-def _fits(prepared: Prepared, marginals: bool = True) -> bool:
-    tree = prepared.tree
-    seconds = tree.work * _EXACT_SECONDS_PER_ENTRY / (1 if marginals else 3)
-    return (
-        tree.ordering.order is not None
-        and not shortage(tree.memory(marginals, marginals), tree.query.memory_limit)
-        and seconds <= seconds_for_exact(tree.query)
-    )
 
 
 def _approximate(query: Query, prepared: Prepared) -> Posterior:

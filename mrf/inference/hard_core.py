@@ -22,7 +22,7 @@ from mrf.inference.incumbent import ROUNDING, Incumbent
 from mrf.inference.integer_program import Outcome, Program, solve_in_child, table_columns
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import shortage
-from mrf.inference.preparation import planning_deadline
+from mrf.inference.preparation import can_maximise, planning_deadline
 from mrf.inference.query import Query
 from mrf.inference.restriction import Restriction
 from mrf.inference.sparse_search import solve_sparsely
@@ -34,7 +34,6 @@ _COLUMNS_PER_SECOND = 20_000  # with one
 _WIDEST_GAP, _FEW_COLUMNS = 300, 2000  # in mean column costs; only a small program closes more
 _BYTES_PER_COLUMN = 4000
 
-_SECONDS_PER_ENTRY, _SECONDS_PER_BYTE = 1.5e-9, 1e-9  # of a junction tree
 _CHEAP_WORK_PER_ENTRY = 30
 _PRUNING_SECONDS, _PRUNING_BYTES = 1e-7, 64  # for each table entry
 _DEAD_END_STEPS = 5e8
@@ -73,14 +72,6 @@ def close_gap(best: Incumbent, dual: Dual, meanwhile: Callable[[], bool]) -> Non
         core |= dual.loose(outcome.states, tolerance)
     outcome = _solve(query, alive, best, meanwhile)
     best.bound(best.log_score if outcome.is_proven else outcome.upper_bound)
-
-
-def is_affordable(tree: JunctionTree, seconds: float) -> bool:
-    """Whether maximising on a tree fits in memory, and is expected to fit in the time."""
-    memory = tree.memory(distribute=False)
-    if tree.ordering.order is None or shortage(memory, tree.query.memory_limit):
-        return False
-    return _SECONDS_PER_ENTRY * tree.work + _SECONDS_PER_BYTE * memory < seconds
 
 
 def without_dead_ends(query: Query, alive: Flags) -> Flags:
@@ -126,7 +117,7 @@ def _by_tree(query: Query, reached: float, best: Incumbent) -> Outcome:
             return found
         best.check_time()
         tree = JunctionTree.search(query, deadline=planning_deadline(query))
-    if not is_affordable(tree, query.time_left):
+    if not can_maximise(tree, query.time_left):
         return Outcome()
     log_score, states = tree.maximise(query.fixed)
     return Outcome(states, log_score, is_proven=True)

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mrf.engine.factors import Factors, Floats, Ints, Longs, starts_of
+from mrf.engine.runs import items_of, owners_of
 
 if TYPE_CHECKING:
     from scipy.optimize import LinearConstraint
@@ -123,7 +124,7 @@ def table_columns(factors: Factors, reached: float) -> tuple[Longs, Longs, Float
     An entry that alone loses more than the score `reached` does gets no column.
     """
     sizes = np.diff(factors.table_starts)[factors.table_ids]
-    owners, entries = _runs(sizes)
+    owners, entries = items_of(sizes)
     logs = factors.values[factors.table_starts[factors.table_ids][owners] + entries]
     peaks = np.maximum.reduceat(logs, starts_of(sizes)[:-1])
     peak = float(peaks.sum())
@@ -144,8 +145,8 @@ def _constraints(
     counts = np.diff(starts)  # 0 for a variable with one state, which needs no row or column
     slot_counts = counts[factors.scope_variables]
     slot_starts = starts_of(slot_counts)
-    slots, states = _runs(slot_counts)
-    variables = _runs(np.compress(counts > 0, counts))[0]
+    slots, states = items_of(slot_counts)
+    variables = owners_of(np.compress(counts > 0, counts))
     blocks = [
         (np.arange(len(slots)), starts[factors.scope_variables[slots]] + states, -1),
         (len(slots) + variables, np.arange(starts[-1]), 1),
@@ -160,12 +161,6 @@ def _constraints(
     signs = np.concatenate([np.full(len(block[0]), block[2]) for block in blocks])
     totals = np.append(np.zeros(len(slots)), np.ones(np.count_nonzero(counts)))
     return LinearConstraint(coo_matrix((signs, (rows, columns))), totals, totals)
-
-
-def _runs(sizes: Longs) -> tuple[Longs, Longs]:
-    """For each item of consecutive runs: its run, and its place in that."""
-    runs = np.repeat(np.arange(len(sizes)), sizes)
-    return runs, np.arange(len(runs)) - starts_of(sizes)[runs]
 
 
 if __name__ == "__main__":

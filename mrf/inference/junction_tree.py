@@ -82,8 +82,9 @@ class JunctionTree:
             messages + tiles + self._table_entries + (1 + distribute) * float(self._starts[-1])
         )
 
-    def fits(self) -> bool:
-        return self._tree is not None and not shortage(self.memory(), self.query.memory_limit)
+    def fits(self, keep: bool = True, distribute: bool = True) -> bool:
+        needed = self.memory(keep, distribute)
+        return self._tree is not None and not shortage(needed, self.query.memory_limit)
 
     def log_partition(self, fixed: Ints) -> float:
         with self._workers() as workers:

@@ -13,10 +13,10 @@ from mrf.checks import checked_count
 from mrf.engine.factors import FREE, Ints
 from mrf.engine.search.moves import Climber
 from mrf.errors import IntractableError, ZeroProbabilityError
-from mrf.inference.hard_core import is_affordable
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.memory import require_memory
+from mrf.inference.preparation import can_maximise
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 
@@ -130,7 +130,7 @@ class Climb:
         tree = JunctionTree.search(part, runs=0)
         load = tree.work / (_REGION_WORK_PER_VARIABLE * (np.count_nonzero(inside) + 1))
         room = _REGION_BYTES + 4 * query.factors.values.nbytes  # not for writing out huge tables
-        fits = tree.memory(distribute=False) < room and is_affordable(tree, query.time_left)
+        fits = tree.memory(distribute=False) < room and can_maximise(tree, query.time_left)
         grown = self._region_size * (0.8 if load >= 1 or not fits else 1.1 if load >= 0.1 else 1.5)
         self._region_size = max(1, min(grown, len(self._free), _REGION_VARIABLES))
         if fits and load < 8:

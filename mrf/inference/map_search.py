@@ -16,11 +16,17 @@ from mrf.errors import IntractableError, ModelError
 from mrf.inference.dual_ascent import DualAscent, start_dual
 from mrf.inference.expansion import attractive_network, expand
 from mrf.inference.graph_cut import cut_if_possible
-from mrf.inference.hard_core import close_gap, is_affordable
+from mrf.inference.hard_core import close_gap
 from mrf.inference.incumbent import Incumbent
 from mrf.inference.junction_tree import JunctionTree
 from mrf.inference.local_search import Climb
-from mrf.inference.preparation import can_plan, planning_deadline, seconds_for_exact, unplanned
+from mrf.inference.preparation import (
+    can_maximise,
+    can_plan,
+    planning_deadline,
+    seconds_for_exact,
+    unplanned,
+)
 from mrf.inference.query import Query
 from mrf.inference.results import Solution
 from mrf.inference.support import MOST_STEPS, Support
@@ -63,7 +69,7 @@ def _search(query: Query, last_local_steps: float) -> Solution:
             return solution
         tree = _first_tree(query)
         seconds = seconds_for_exact(query)
-        if _is_cheap(best, tree) and (seconds == np.inf or is_affordable(tree, seconds)):
+        if _is_cheap(best, tree) and (seconds == np.inf or can_maximise(tree, seconds)):
             with suppress(IntractableError):
                 return Solution.scored(query, tree.maximise(query.fixed)[1], "exact")
         if not cuts_first and (solution := cut_if_possible(best)):
@@ -91,12 +97,12 @@ def _attempt_proof(best: Incumbent, climb: Climb, tree: JunctionTree) -> None:
     except IntractableError:
         climb.descend()
     else:
-        steps = tree.work / 4 if is_affordable(tree, query.time_left) else np.inf
+        steps = tree.work / 4 if can_maximise(tree, query.time_left) else np.inf
         _narrow_gap(best, dual, climb, steps)
         if best.is_open():
             has_spare_core = query.deadline < np.inf and worker_count(query.n_jobs) > 1
             close_gap(best, dual, climb.advance if has_spare_core else best.is_open)
-    if best.is_open() and is_affordable(tree, query.time_left):
+    if best.is_open() and can_maximise(tree, query.time_left):
         best.offer(tree.maximise(query.fixed)[1])
         best.bound(best.log_score)
 

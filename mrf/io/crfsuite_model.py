@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrf.engine.factors import Longs, starts_of
+from mrf.engine.runs import items_of, ranges
 from mrf.engine.string_table import StringTable
 from mrf.files import StrPath, reading
 from mrf.linear_chain.constraints import constraint_scores
@@ -82,21 +83,15 @@ def _names(chunk: Bytes, count: int) -> StringTable:
     sizes, firsts = _numbers_at(chunk, records + 4) - 1, records + 8
     fit = (sizes >= 0).all() and sizes.sum() < len(chunk) and (firsts + sizes < len(chunk)).all()
     _require(fit and not chunk[firsts + sizes].any(), "a name does not end where it should")
-    return StringTable.from_arrays(chunk[_ranges(firsts, sizes)], starts_of(sizes))
+    return StringTable.from_arrays(chunk[ranges(firsts, sizes)], starts_of(sizes))
 
 
 def _check_index(data: Bytes, offsets: Longs, feature_count: int) -> None:
     """Each offset leads to a count, and then that many features' numbers."""
     counts = _numbers_at(data, offsets)
     _require(counts.sum() <= feature_count, "an index lists too many features")
-    features = _numbers_at(data, np.repeat(offsets + 4, counts) + 4 * _ranges(0 * counts, counts))
+    features = _numbers_at(data, np.repeat(offsets + 4, counts) + 4 * items_of(counts)[1])
     _require((features < feature_count).all(), "an index lists an unknown feature")
-
-
-def _ranges(firsts: Longs, sizes: Longs) -> Longs:
-    """The integers from each first, as many as its size, end to end."""
-    starts = starts_of(sizes)
-    return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)
 
 
 def _numbers(data: Bytes, offset: int, count: int) -> Longs:

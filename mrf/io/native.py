@@ -79,7 +79,7 @@ def _check_tables(factors: Factors) -> None:
     if not factors.is_dense:
         users, structured = np.flatnonzero(kinds[factors.table_ids]), np.flatnonzero(kinds)
         has_cap, first = kinds[structured] != TableKind.POTTS, factors.table_starts[structured]
-        _require((np.diff(factors.scope_starts)[users] == 2).all(), "structured scopes")
+        _require((factors.arities[users] == 2).all(), "structured scopes")
         _require((np.diff(factors.table_starts)[structured] == 1 + has_cap).all(), "parameters")
         shapes = factors.structured_shapes(users)
         shape_of = np.zeros((2, len(kinds)), np.int64)

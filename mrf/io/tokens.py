@@ -11,6 +11,7 @@ import numpy as np
 
 from mrf.engine import tables
 from mrf.engine.factors import Factors, Floats, Ints, Longs, starts_of
+from mrf.engine.runs import items_of
 from mrf.errors import FormatError
 from mrf.files import StrPath, read_bytes
 from mrf.io import scanner
@@ -35,8 +36,7 @@ class Lists(NamedTuple):
 
     def items(self, width: int | Longs = 1) -> tuple[Longs, Longs]:
         """Each item's list and position, if an item has `width` numbers."""
-        owners = np.repeat(np.arange(len(self.lengths)), self.lengths)
-        ranks = np.arange(len(owners)) - starts_of(self.lengths)[owners]
+        owners, ranks = items_of(self.lengths)
         widths = np.broadcast_to(width, self.lengths.shape)
         return owners, self.places[owners] + 1 + ranks * widths[owners]
 

@@ -8,10 +8,10 @@ import numpy as np
 import scipy
 
 from mrf.engine.factors import FREE, Factors, Floats, Ints, starts_of
+from mrf.engine.runs import items_of, owners_of
 from mrf.learning.optimiser import Objective
 from mrf.learning.parameters import Linear
 from mrf.learning.rows import Rows
-from mrf.learning.training import ranges
 
 _LEAST_DEGREE = 6  # below this, B changes too little
 _MOST_STATES = 1500  # in all variables, for the eigenvalues of B^T B
@@ -136,7 +136,7 @@ def contrasts(distributions: list[Floats]) -> scipy.sparse.csr_array:
 def _filled(counts: Floats, factors: Factors, rows: Rows) -> Floats:
     """The counts, with the rows that miss a table spread evenly over it, and one more in each."""
     sizes = np.diff(factors.table_starts)
-    tables = np.repeat(np.arange(len(sizes)), sizes)
+    tables = owners_of(sizes)
     uses = np.bincount(factors.table_ids, minlength=len(sizes))
     missed = np.maximum(uses * rows.total - np.bincount(tables, counts, len(sizes)), 0)
     return np.asarray(counts + (missed / sizes)[tables] + rows.weights.mean())
@@ -147,9 +147,9 @@ def _covariances(factors: Factors, rows: Rows) -> scipy.sparse.csr_array:
     distributions = frequencies(factors.cardinalities, rows)
     shares, state_starts = np.concatenate(distributions), starts_of(factors.cardinalities)
     sizes = np.diff(factors.table_starts)[factors.table_ids]
-    owners, rest = np.repeat(np.arange(len(sizes)), sizes), ranges(0 * sizes, sizes)
+    owners, rest = items_of(sizes)
     entries = factors.table_starts[factors.table_ids][owners] + rest
-    arities, chances, cells = np.diff(factors.scope_starts)[owners], np.ones(len(rest)), []
+    arities, chances, cells = factors.arities[owners], np.ones(len(rest)), []
     for from_last in range(arities.max()):
         at = np.flatnonzero(arities > from_last)
         variables = factors.scope_variables[factors.scope_starts[owners[at] + 1] - 1 - from_last]

@@ -12,9 +12,8 @@ import scipy
 
 from mrf.checks import is_missing
 from mrf.engine.factors import FREE, Factors, Floats, Group, Ints, Longs, starts_of
-from mrf.engine.spans import Span
+from mrf.engine.spans import Span, spans_of
 from mrf.errors import ModelError
-from mrf.learning.training import spans_of
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Variables, brief
 

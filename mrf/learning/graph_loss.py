@@ -10,7 +10,7 @@ import numpy as np
 
 from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats, Ints, Longs
-from mrf.engine.spans import Span
+from mrf.engine.spans import Span, spans_of
 from mrf.engine.workers import Workers
 from mrf.errors import ModelError
 from mrf.inference.query import Query
@@ -21,7 +21,7 @@ from mrf.learning.normalisers import Method, Part, plan_parts, workers_for
 from mrf.learning.optimiser import Objective, Result, Settings
 from mrf.learning.pseudolikelihood import ByCases
 from mrf.learning.rows import Rows
-from mrf.learning.training import spans_of, summed, train
+from mrf.learning.training import summed, train
 
 _BLOCK_PRODUCTS = 2**21
 

@@ -15,13 +15,14 @@ import scipy
 
 from mrf.engine import conditionals
 from mrf.engine.factors import FREE, Factors, Floats, Longs, starts_of
-from mrf.engine.spans import Span
+from mrf.engine.runs import ranges
+from mrf.engine.spans import Span, spans_of
 from mrf.engine.workers import Workers
 from mrf.errors import ZeroProbabilityError
 from mrf.inference.query import Query
 from mrf.learning.normalisers import Method, Normaliser, Part, plan_parts, workers_for
 from mrf.learning.rows import Rows
-from mrf.learning.training import ranges, spans_of, summed
+from mrf.learning.training import summed
 from mrf.model.variables import Variables
 
 _PART_FACTORS = 2**15
@@ -129,7 +130,7 @@ class _Gaps:
         factors, states = self._query.factors, self._rows.states[:, slice(*span)].T
         missing, counts = states == FREE, factors.cardinalities
         rows, touched = (scipy.sparse.csr_array(missing) @ self._factors_of).nonzero()
-        arities = np.diff(factors.scope_starts)[touched]
+        arities = factors.arities[touched]
         members = factors.scope_variables[ranges(factors.scope_starts[touched], arities)]
         slots = np.repeat(rows, arities).astype(np.int64) * len(counts) + members
         keys = cells = np.concatenate([np.flatnonzero(missing), slots])

@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 
 from mrf.engine import conditionals
 from mrf.engine.factors import FREE, Floats, Ints, Longs, starts_of
-from mrf.engine.spans import Span
+from mrf.engine.runs import owners_of, ranges
+from mrf.engine.spans import Span, spans_of
 from mrf.engine.workers import Workers
 from mrf.learning.rows import Rows
-from mrf.learning.training import ranges, spans_of, summed
+from mrf.learning.training import summed
 
 _BLOCK_ROWS = 512
 _TASK_PRODUCTS = 2**24
@@ -70,7 +71,7 @@ class AllPairs:
 
     def __init__(self, counts: Ints, rows: Rows, workers: Workers) -> None:
         self._workers, self._line_starts = workers, starts_of(counts - 1)
-        self._owners = np.repeat(np.arange(len(counts)), counts)
+        self._owners = owners_of(counts)
         # Scores count from each variable's first state, whose indicator is 1 minus the others'.
         firsts = starts_of(counts)[:-1]
         others = scipy.sparse.csr_array(scipy.sparse.eye_array(len(self._owners)))

@@ -11,10 +11,10 @@ import scipy
 from numpy.typing import ArrayLike
 
 from mrf.engine.factors import Factors, Floats, TableKind, starts_of
+from mrf.engine.runs import ranges
 from mrf.errors import ModelError
 from mrf.inference.memory import require_memory
 from mrf.inference.query import Query
-from mrf.learning.training import ranges
 from mrf.model.factor import check_shape
 from mrf.model.factor_graph import flatten_singles
 from mrf.model.potentials import to_logs

@@ -13,14 +13,15 @@ import scipy
 
 from mrf.engine import conditionals
 from mrf.engine.factors import Factors, Floats, Longs, starts_of
-from mrf.engine.spans import Span
+from mrf.engine.runs import items_of, ranges
+from mrf.engine.spans import Span, spans_of
 from mrf.engine.workers import Workers
 from mrf.inference.query import Query
 from mrf.learning.likelihood import incidence
 from mrf.learning.optimiser import Objective
 from mrf.learning.pairs import AllPairs
 from mrf.learning.rows import Rows
-from mrf.learning.training import ranges, spans_of, summed
+from mrf.learning.training import summed
 
 _TASK_LOOKUPS = 2**17
 _PRODUCTS_PER_LOOKUP = 25  # multiply-adds of a matrix product in the time of one table look-up
@@ -30,7 +31,7 @@ _LOOKUPS_PER_CELL = 15  # the time to lay one cell of the matrix out, and to rea
 def pseudolikelihood(query: Query, rows: Rows, workers: Workers) -> Objective:
     """The loss of dense log tables, in whichever of two equal forms is quicker."""
     factors = query.factors
-    arities, counts = np.diff(factors.scope_starts), factors.cardinalities.astype(float)
+    arities, counts = factors.arities, factors.cardinalities.astype(float)
     if rows.is_complete and arities.max(initial=0) <= 2 and np.isfinite(factors.values).all():
         pairs = factors.scope_variables[ranges(factors.scope_starts[:-1], 2 * (arities == 2))]
         others = pairs.reshape(-1, 2)[:, ::-1].reshape(-1)
@@ -82,12 +83,12 @@ class ByMatrix:
 
     def __init__(self, factors: Factors, rows: Rows, workers: Workers) -> None:
         self._loss = AllPairs(factors.cardinalities, rows, workers)
-        used = np.flatnonzero(np.diff(factors.scope_starts))
+        used = np.flatnonzero(factors.arities)
         firsts = factors.scope_variables[factors.scope_starts[used]]
         lasts = factors.scope_variables[factors.scope_starts[used + 1] - 1]
         tables, starts = factors.table_ids[used], starts_of(factors.cardinalities)
         sizes = np.diff(factors.table_starts)[tables]
-        owners, offsets = np.repeat(np.arange(len(used)), sizes), ranges(0 * sizes, sizes)
+        owners, offsets = items_of(sizes)
         above, along = np.divmod(offsets, factors.cardinalities[lasts][owners])
         above = np.where((firsts == lasts)[owners], along, above)  # unaries are on the diagonal
         self._size = int(starts[-1])

@@ -13,6 +13,7 @@ from statistics import NormalDist
 import numpy as np
 
 from mrf.engine.factors import FREE, Flags, Floats, Ints, Longs, starts_of
+from mrf.engine.runs import owners_of
 from mrf.engine.workers import Workers
 from mrf.learning.coordinates import contrasts, frequencies
 from mrf.learning.optimiser import Settings
@@ -34,7 +35,7 @@ class Selection:
         self, counts: Ints, rows: Rows, rng: np.random.Generator, workers: Workers
     ) -> None:
         self._counts, self._rows, self._total, self._workers = counts, rows, rows.total, workers
-        self._owners = np.repeat(np.arange(len(counts)), counts - 1)
+        self._owners = owners_of(counts - 1)
         distributions = frequencies(counts, rows)
         self._contrasts = contrasts(distributions)
         self._unaries = np.log(np.concatenate(distributions))
@@ -96,7 +97,7 @@ class _Draws:
         gappy_weights = rows.weights * (rows.states == FREE).any(axis=0)
         copies = np.ceil(gappy_weights / max(1, gappy_weights.sum() / _MOST_COPIES)).clip(1)
         rows = rows._replace(weights=rows.weights / copies)
-        rows = rows.take(np.repeat(np.arange(len(copies)), copies.astype(int)))
+        rows = rows.take(owners_of(copies.astype(int)))
         self.extra_variance = float(gappy_weights @ (gappy_weights / copies - 1).clip(0))
         self._gaps = [np.flatnonzero(states == FREE) for states in rows.states]
         self._rows = rows._replace(states=rows.states.clip(0))

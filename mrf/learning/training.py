@@ -6,15 +6,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from mrf.engine.factors import Floats, Longs, starts_of
-from mrf.engine.spans import Span
+from mrf.engine.factors import Floats
 from mrf.engine.workers import Workers
 from mrf.errors import ConvergenceWarning
 from mrf.learning.normalisers import Part
@@ -45,19 +42,6 @@ def threads(n_jobs: int | None) -> Iterator[Workers]:
 @cache
 def _controller() -> Any:
     return ThreadpoolController()
-
-
-def spans_of(sizes: NDArray[Any], budget: float) -> list[Span]:
-    """Runs of consecutive items, each of about `budget` in size or of one larger item."""
-    groups = np.floor((np.cumsum(sizes, dtype=float) - sizes / 2) / budget)
-    cuts = np.flatnonzero(np.diff(groups)) + 1
-    return list(pairwise([0, *cuts.tolist(), len(sizes)])) if len(sizes) else []
-
-
-def ranges(firsts: NDArray[Any], sizes: NDArray[Any]) -> Longs:
-    """The integers from each of `firsts` on, `sizes` of them, end to end."""
-    starts = starts_of(sizes)
-    return np.asarray(np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes))
 
 
 def summed(

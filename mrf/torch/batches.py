@@ -11,6 +11,7 @@ import numpy as np
 
 from mrf.engine.chain.chain_scores import Scores, map_sequences, split_sequences
 from mrf.engine.factors import Flags, Floats
+from mrf.engine.runs import owners_of
 from mrf.model.potentials import LARGEST_LOG
 from mrf.torch.bridge import Arrays, are_scores, to_doubles
 from mrf.torch.covariance import Answer, score_arrays
@@ -100,7 +101,7 @@ class BatchFunction(NamedTuple):
         scores, spoiled = packed_scores(padding, arrays, rows), np.zeros(last - first, bool)
         given = score_arrays(scores)
         if not all(map(are_scores, given)):
-            owners = np.arange(scores.count).repeat(padding.lengths)
+            owners = owners_of(padding.lengths)
             spoiled[owners[~(scores.emissions <= LARGEST_LOG).all(axis=1)]] = True
             spoiled |= not all(map(are_scores, given[1:]))
             mended = (np.where(array <= LARGEST_LOG, array, 0) for array in given)

@@ -261,7 +261,7 @@ def test_the_default_solves_a_grid_whose_cores_have_ties_on_their_rims():
 
 def test_the_default_turns_to_highs_when_no_tree_is_affordable(monkeypatch):
     model = spin_glass(16, field=0.3)
-    monkeypatch.setattr(hard_core, "_SECONDS_PER_ENTRY", np.inf)
+    monkeypatch.setattr("mrf.inference.preparation._MAXIMISING_SECONDS_PER_ENTRY", np.inf)
     best = mrf.most_probable(model)
     assert best.optimal
     assert best.log_score == close_to(tree_score(model))

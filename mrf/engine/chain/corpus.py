@@ -8,6 +8,7 @@ import numpy as np
 
 from mrf.engine.chain import scorer
 from mrf.engine.factors import Flags, Floats, Ints, Longs
+from mrf.engine.runs import owners_of
 
 
 class Attributes(NamedTuple):
@@ -92,7 +93,7 @@ class Features(NamedTuple):
     @property
     def attributes(self) -> Longs:
         """Each state feature's attribute."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return owners_of(np.diff(self.starts))
 
     def split(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """Views of the weights of the states, the transitions and the pair attributes."""

@@ -13,6 +13,7 @@ import numpy as np
 from mrf.engine.chain import chains
 from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats
+from mrf.engine.runs import owners_of
 
 _HUGE = 1e6  # beside a smaller score, the others keep ten decimals
 _UNIT = 2.0**64  # of sums of huge scores, which would otherwise overflow
@@ -45,7 +46,7 @@ def level(scores: Scores, n_jobs: int | None) -> Levelled:
     """The scores themselves, unless a best path has a huge one."""
     if _avoids_huge(scores, n_jobs):
         return Levelled(scores)
-    owners, lost = np.arange(scores.count).repeat(np.diff(scores.starts)), np.zeros(scores.count)
+    owners, lost = owners_of(np.diff(scores.starts)), np.zeros(scores.count)
     with np.errstate(over="ignore"):
         # It is mostly enough to lower each token's emissions, which needs no table for each edge.
         peaks = np.nan_to_num(_from(scores.emissions.max(axis=1), _HUGE), neginf=0)
