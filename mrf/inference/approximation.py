@@ -81,10 +81,10 @@ def steps(count: int, deadline: float, description: str) -> Iterator[int]:
 
 def polished(query: Query, states: Ints, method: str, upper_bound: float) -> Solution:
     """An assignment after all single changes that improve it, under a proven bound."""
-    best = Incumbent(query)
-    best.offer(states)
-    best.bound(upper_bound, abs(upper_bound) if upper_bound < math.inf else 0)
-    Climb(best).descend(states)
+    with Incumbent(query) as best:
+        best.offer(states)
+        best.bound(upper_bound, abs(upper_bound) if upper_bound < math.inf else 0)
+        Climb(best).descend(states)
     return best.solution(method)
 
 

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import warnings
 
 import networkx as nx
 import numpy as np
@@ -295,6 +296,16 @@ def test_the_first_bound_is_given_up_at_the_deadline(method, monkeypatch):
         found = mrf.most_probable(model, method=method, time_limit=1e-9)
     assert found.upper_bound == np.inf
     assert found.log_score == model.log_score(found.states) > model.log_score(np.zeros(4900, int))
+
+
+@pytest.mark.parametrize("method", ["bp", "trw", "mini_bucket"])
+def test_the_deadline_may_pass_while_an_assignment_is_polished(method, monkeypatch):
+    model = spin_glass(30, field=5)
+    monkeypatch.setattr(Climb, "descend", lambda climb, _: climb._best.check_time())
+    monkeypatch.setattr(incumbent, "_LEAST_SECONDS", 0)
+    with warnings.catch_warnings(action="ignore", category=mrf.ConvergenceWarning):
+        found = mrf.most_probable(model, method=method, time_limit=1e-9)
+    assert found.log_score == model.log_score(found.states) <= found.upper_bound
 
 
 def test_a_long_sweep_looks_at_the_clock():
