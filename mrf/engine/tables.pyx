@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from mrf.engine.buffers cimport doubles, ints, longs
 from mrf.engine.factor_view cimport (
     DENSE,
+    POTTS,
     FactorView,
     arity_of,
     kind_of,
@@ -105,7 +106,11 @@ def deep_peaks(factors, fixed, double depth):
     cdef FactorView view
     view_factors(&view, factors)
     cdef Range logs = empty_range()
-    if view.table_starts[view.table_count] <= 8 * view.factor_count:
+    cdef bint values_are_logs = True
+    cdef int64_t table
+    for table in range(view.table_count):
+        values_are_logs &= view.table_kinds[table] <= POTTS
+    if values_are_logs and view.table_starts[view.table_count] <= 8 * view.factor_count:
         widen(&logs, view.values, view.table_starts[view.table_count], -INFINITY)
         if logs.low >= depth:  # of small tables, this is sooner seen than an entry of each
             return {}

@@ -6,7 +6,7 @@ better entries. If the evidence leaves it none, its peak is taken out, and put b
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -30,18 +30,26 @@ def levelled_answer(question: Callable[..., Answer], query: Query, *arguments: o
     if not peaks:
         return question(query, *arguments)
     answer = question(_levelled(query, peaks), *arguments)
-    return cast(Answer, _shifted(answer, math.fsum(peaks.values())))
+    offset = max(sum(peaks.values()), -sys.float_info.max)  # -inf would mean impossible
+    return cast(Answer, _shifted(answer, offset))
 
 
 def _levelled(query: Query, peaks: dict[int, float]) -> Query:
-    factors, chosen = query.factors, np.fromiter(peaks, np.int64)
+    """Factors that share a table and a peak go on sharing."""
+    factors, deep = query.factors, np.fromiter(peaks, np.int64)
+    heights = np.fromiter(peaks.values(), float)
+    pairs = factors.table_ids[deep] + 1j * heights  # which sort faster than rows
+    _, firsts, pair_ids = np.unique(pairs, return_index=True, return_inverse=True)
+    chosen = deep[firsts]
     sizes = factors.dense_sizes()[factors.table_ids[chosen]]
     require_memory(24 * sizes.sum(dtype=float), query.memory_limit, "levelling huge log weights")
     starts = starts_of(factors.cardinalities)
     logs = pruning.restrict_tables(factors, starts, np.ones(starts[-1], bool), chosen, sizes.sum())
-    logs -= np.repeat(list(peaks.values()), sizes)
+    logs -= np.repeat(heights[firsts], sizes)
     logs[logs > 0] = 0  # these are entries that the evidence rules out
-    return query._replace(factors=factors.with_tables(chosen, sizes, logs))
+    levelled = factors.with_tables(chosen, sizes, logs)
+    levelled.table_ids[deep] = levelled.table_ids[chosen][pair_ids]
+    return query._replace(factors=levelled)
 
 
 def _shifted(answer: Any, offset: float) -> Any:

@@ -27,7 +27,7 @@ def softened(factors: Factors) -> Factors:
     losses[strengths] = signs * values[strengths]
     if not (losses > 0).any():
         return factors
-    limit = _HUGE * max(1, np.quantile(losses[losses > 0], 0.01, method="lower"))
+    limit = _HUGE * max(1, float(np.quantile(losses[losses > 0], 0.01, method="lower")))
     values = np.where(losses > limit, peaks - limit, values)
     values[strengths] = signs * np.minimum(losses[strengths], limit)
     return factors._replace(values=values)

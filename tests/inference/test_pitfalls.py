@@ -175,3 +175,31 @@ def test_evidence_that_selects_a_stand_in_for_zero(method, stand_in):
     assert best.log_score == best.upper_bound == pytest.approx(2 * stand_in + np.log(4), rel=1e-15)
     if method != "auto":
         assert [s.states[1:].tolist() for s in ask("top_k", 3)] == [[1, 1], [1, 0], [0, 1]]
+
+
+def test_stand_ins_whose_sum_is_beyond_a_float():
+    lowest = np.finfo(float).min
+    model = model_of("ab", ("a", [lowest, 0]), ("ab", [[lowest] * 2, [0, 0]]), form="log")
+    model.add_factor("b", [1, 3])
+    posterior = mrf.infer(model, {"a": 0})
+    assert_allclose(posterior.marginal("b"), [0.25, 0.75])
+    assert posterior.log_z == lowest
+    assert mrf.most_probable(model, {"a": 0}, method="local_search").upper_bound == np.inf
+
+
+@pytest.mark.parametrize("structure", [mrf.TruncatedLinear, mrf.TruncatedQuadratic])
+def test_evidence_that_selects_a_stand_in_of_a_structured_factor(structure):
+    model = mrf.FactorGraph([3, 2])
+    model.add_factor((0, 1), structure(1e30, 1))
+    model.add_factor([1], [1, 3])
+    assert_allclose(mrf.infer(model, {0: 2}).marginal(1), [0.25, 0.75])
+    assert mrf.most_probable(model, {0: 2}).states.tolist() == [2, 1]
+
+
+def test_a_shared_table_of_huge_energies_stays_shared():
+    table = np.random.default_rng(0).integers(9, size=(20, 20)).astype(float)
+    plain, deep = (mrf.grid_model(np.zeros((2001, 20)), table - depth) for depth in (0, 1e7))
+    evidence = {v: v % 20 for v in range(0, 2001, 7)}
+    found, truth = (mrf.infer(model, evidence, memory_limit=2**22) for model in (deep, plain))
+    assert_allclose(found.marginals, truth.marginals, atol=1e-12)
+    assert found.log_z == pytest.approx(truth.log_z - 2e10, abs=1e-4)
