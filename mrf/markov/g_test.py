@@ -9,6 +9,7 @@ bound that holds for any count.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from mrf.engine.factors import Floats, Longs
 
 LEAST_EXPECTED = 5
 _SPARSE_LEVEL = 0.1  # the share of the significance level that is spent on sparse cells
+_SAFETY = 1.15  # in simulations, this covers the error of `_further_excess` where e is near 1
 
 
 class Column(NamedTuple):
@@ -151,11 +153,7 @@ def _dense(cells: _Cells, least: Floats) -> NDArray[np.bool_]:
 
 
 def _statistic(cells: _Cells) -> tuple[float, int, float]:
-    """G, its degrees of freedom, and a bound on the factor by which it exceeds them on average.
-
-    Williams's estimate of the excess is up to 1.7 times too low at small counts, which adds up to
-    false alarms in a large table. So it is doubled.
-    """
+    """G, its degrees of freedom, and the factor by which it exceeds them on average."""
     freedom = int(cells.freedom().sum())
     if not freedom:
         return 0.0, 0, 1.0
@@ -165,7 +163,29 @@ def _statistic(cells: _Cells) -> tuple[float, int, float]:
         np.maximum(totals * cells.per_context(side, 1 / cells.total(side)) - 1, 0)
         for side in (cells.rows, cells.columns)
     )
-    return max(statistic, 0.0), freedom, 1 + float(np.sum(rows * columns / (3 * totals))) / freedom
+    williams = _SAFETY * float(np.sum(rows * columns / (6 * totals)))
+    return max(statistic, 0.0), freedom, 1 + (williams + _further_excess(cells)) / freedom
+
+
+def _further_excess(cells: _Cells) -> float:
+    """What small counts add to the mean of G beyond Williams's term, 1 / 6e for a cell.
+
+    In a large table, too little gives false alarms, and too much hides a plain dependence. A cell
+    adds what a Poisson count would, about 1 / 6e^2, less its part of what its margins would. The
+    weight n / e is 1 on average, so the observed cells stand for the empty ones too.
+    """
+    expected, totals = cells.expected(), cells.total(cells.contexts)
+    rows, columns = (1 - (cells.total(side) / totals) ** 3 for side in (cells.rows, cells.columns))
+    excess = np.interp(expected, *_poisson_excess(), right=0)
+    return float(np.sum(cells.counts / expected * rows * columns * excess))
+
+
+@cache
+def _poisson_excess() -> tuple[Floats, Floats]:
+    """Means e, and E[2 n log(n / e)] - 1 - 1 / 6e for a Poisson count n of each."""
+    means, counts = np.geomspace(1, 100, 200), np.arange(1.0, 250)[:, None]
+    chances = np.exp(np.log(means / counts).cumsum(axis=0) - means)
+    return means, (2 * counts * np.log(counts / means) * chances).sum(axis=0) - 1 - 1 / (6 * means)
 
 
 def _tail_bound(cells: _Cells, is_sparse: NDArray[np.bool_]) -> float:

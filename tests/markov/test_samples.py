@@ -56,6 +56,20 @@ def test_a_large_table_of_small_counts_keeps_the_level(expected):
     assert outcomes.count("holds") >= 95
 
 
+def test_many_small_tables_of_small_counts_keep_the_level():
+    tables = np.random.default_rng(0).poisson(1.3, (100, 6, 500, 6))
+    outcomes = [check_counts(counts, nx.path_graph(3)).outcome for counts in tables]
+    assert outcomes.count("fails") <= 10
+
+
+@pytest.mark.parametrize(("expected", "diagonal"), [(1.5, 4), (8, 2)])
+def test_a_large_table_of_small_counts_shows_a_dependence(expected, diagonal):
+    means = expected * np.where(np.eye(100), diagonal, 1)
+    tables = np.random.default_rng(0).poisson(means, (30, 100, 100))
+    outcomes = [check_counts(counts, nx.empty_graph(2)).outcome for counts in tables]
+    assert outcomes.count("fails") >= 28
+
+
 def test_thousands_of_rows_decide_eight_variables():
     rng, outcomes = np.random.default_rng(0), []
     for p in (chain(8, 2, seed) for seed in range(20)):
