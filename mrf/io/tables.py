@@ -25,7 +25,7 @@ MISSING = -1
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 MISSING_MARKS = frozenset({"", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ERRORS})
 SEPARATORS = "\t;|, "  # a tie goes to the one that is least likely to stand inside a cell
-_FEWEST_SNIFFED, _MOST_SNIFFED, _SNIFFED_CELLS = 10, 200, 2**12
+_FEWEST_SNIFFED, _MOST_SNIFFED, _SNIFFED_BYTES = 10, 200, 2**13
 _TOTALS = ("total", "totals", "grand total", "sum")
 _UNNAMED = "has no name; name it or, if it numbers the rows, remove it"
 _SPANS_LINES = "spans lines; is a quotation mark left open?"
@@ -198,26 +198,18 @@ def _sniff(text: bytes) -> tuple[str, int]:
     as full as most rows are, but for one forgotten name.
     """
 
-    def regularity(separator: str) -> tuple[bool, bool, float]:
+    def regularity(separator: str) -> tuple[bool, bool, int]:
         width, count = _mode(map(len, samples[separator]))
-        return width > 1, separator != " ", count / max(1, len(samples[separator]))
+        return width > 1, separator != " ", count
 
-    samples = {separator: _first_rows(text, separator) for separator in SEPARATORS}
+    # Few rows of a wide table are read, but more of them than there are short titles above.
+    count = min(_FEWEST_SNIFFED + 2 * len(text[:_SNIFFED_BYTES].splitlines()), _MOST_SNIFFED)
+    samples = {s: [row for _, row in islice(Splitter(text, s), count)] for s in SEPARATORS}
     separator = max(samples, key=regularity)
     sizes = [(len(row), len(row) - row.count(0)) for row in samples[separator]]
     usual, _ = _mode(filled for _, filled in sizes)
     fits = [width >= usual and filled >= max(usual - 1, min(usual, 2)) for width, filled in sizes]
     return separator, fits.index(True) if fits else 0
-
-
-def _first_rows(text: bytes, separator: str) -> list[list[int]]:
-    rows, cells = list[list[int]](), 0
-    for _, row in islice(Splitter(text, separator), _MOST_SNIFFED):
-        rows.append(row)
-        cells += len(row)
-        if len(rows) >= _FEWEST_SNIFFED and cells > _SNIFFED_CELLS:
-            break
-    return rows
 
 
 def _mode(values: Iterable[int]) -> tuple[int, int]:

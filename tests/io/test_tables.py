@@ -136,6 +136,14 @@ def test_a_wide_table_and_a_graph_on_its_columns(saved):
     assert list(data.graph.edges) == list(pairwise(names))
 
 
+@pytest.mark.parametrize(("width", "titles"), [(60, 1), (600, 1), (3000, 30)])
+def test_titles_above_a_wide_table_with_a_bar_in_its_cells(saved, width, titles):
+    names = [f"v{column}" for column in range(width)]
+    rows = "".join(f"gi|{row % 2}{',0' * (width - 1)}\n" for row in range(200))
+    table = Table(saved("Survey\n" * titles + ",".join(names) + "\n" + rows))
+    assert (table.names, len(table)) == (names, 200)
+
+
 def test_cells_are_split_as_the_csv_module_writes_them():
     rng = np.random.default_rng(0)
     for _ in range(50):
