@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -96,7 +95,7 @@ class _LogPartition(NamedTuple):
         if peaks := deep_peaks(factors, self.fixed, DEPTH):
             of_tables = np.bincount(list(peaks), list(peaks.values()), factors.factor_count)
             logs = logs - np.repeat(of_tables, np.diff(factors.table_starts))
-        return self.tree.with_values(logs), math.fsum(peaks.values())
+        return self.tree.with_values(logs), sum(peaks.values())
 
     def change(self, arrays: Arrays, weights: Floats, direction: Arrays) -> tuple[Floats, Arrays]:
         raise NotImplementedError("mrf.torch.log_partition has no second derivative")

@@ -68,17 +68,16 @@ class SetLikelihood:
         return SetLikelihood(self.allowed[tokens])
 
     def values(self, scores: Scores) -> Floats:
-        narrow, wide = level(self._narrowed(scores), 1), level(scores, 1)
-        return narrow.beside(wide).restored(_ratio(narrow.scores.log_z(1), wide.scores.log_z(1)))
+        wide = level(scores, 1).scores  # first, so that what all paths share cancels exactly
+        narrow = level(self._narrowed(wide), 1)
+        return narrow.restored(_ratio(narrow.scores.log_z(1), wide.log_z(1)))
 
     def differentiate(self, scores: Scores, weights: Floats) -> Answer:
         narrow, wide = level(self._narrowed(scores), 1), level(scores, 1)
         part, whole = (expected_counts(levelled.scores, weights) for levelled in (narrow, wide))
-        return (
-            narrow.beside(wide).restored(_ratio(part[0], whole[0])),
-            part[1] - whole[1],
-            part[2] - whole[2],
-        )
+        is_as_given = narrow.lost is None and wide.lost is None
+        values = _ratio(part[0], whole[0]) if is_as_given else self.values(scores)
+        return values, part[1] - whole[1], part[2] - whole[2]
 
     def change(self, scores: Scores, weights: Floats, direction: Scores) -> Answer:
         part, whole = (covariances(s, weights, direction) for s in (self._narrowed(scores), scores))

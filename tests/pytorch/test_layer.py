@@ -212,6 +212,16 @@ def test_a_stand_in_on_every_path_changes_nothing(forced, stand_in, kind):
     close(answers(stand_in), answers(torch.tensor([0.0, -200])[:, None, None]))
 
 
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_set_pays_for_its_own_stand_in_beside_a_larger_one(requires_grad):
+    crf = mrf.torch.CRF(2, batch_first=True).double().requires_grad_(requires_grad)
+    for parameter in crf.parameters():
+        parameter.detach().zero_()
+    emissions = torch.tensor([[[-1e30, -1e30], [-1e9, 0]]], dtype=torch.float64)
+    sets = torch.tensor([[[True, True], [True, False]]])
+    assert crf(emissions, sets).item() == pytest.approx(-1e9, abs=1e-3)
+
+
 @pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_precisions(kind):
     crf, (emissions, tags, mask) = layer(5).to(kind), random_batch(4, 300, 5)

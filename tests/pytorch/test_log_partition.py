@@ -119,6 +119,13 @@ def test_a_wide_graph_is_refused():
         mrf.torch.log_partition(mrf.plan(model), torch.zeros(len(edges), 2, 2))
 
 
+def test_stand_ins_whose_sum_no_float_holds():
+    model = mrf.FactorGraph([2, 2])
+    model.add_factors([[0], [1]], log=np.zeros(2))
+    logs = torch.full((2, 2), torch.finfo(torch.float64).min, dtype=torch.float64)
+    assert mrf.torch.log_partition(mrf.plan(model), logs).item() == -np.inf
+
+
 @pytest.mark.parametrize("stand_in", [-1e30, torch.finfo(torch.float32).min])
 def test_evidence_that_selects_a_stand_in_for_zero(stand_in):
     model = mrf.FactorGraph([2, 2, 2])

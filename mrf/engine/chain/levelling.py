@@ -35,12 +35,6 @@ class Levelled(NamedTuple):
         with np.errstate(over="ignore"):
             return (totals / _UNIT + self.lost) * _UNIT
 
-    def beside(self, other: Levelled) -> Levelled:
-        """The same, with what it lost counted from what the other did."""
-        if other.lost is None:
-            return self
-        return self._replace(lost=-other.lost if self.lost is None else self.lost - other.lost)
-
 
 def level(scores: Scores, n_jobs: int | None) -> Levelled:
     """The scores themselves, unless a best path has a huge one."""
