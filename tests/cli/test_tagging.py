@@ -226,6 +226,11 @@ def test_plain_text(entities):
         ),
         ("Max\tnoun\nsings\tverb\n", [["Max", "sings"]]),
         ("Max NNP\nBorn NNP\nsings VBZ\n\nOslo NNP\n", [["Max", "Born", "sings"], ["Oslo"]]),
+        ("Max NNP\nBorn NNP\nsings VBZ\n", [["Max", "Born", "sings"]]),
+        (
+            "Ada left IBM\nBob left IBM\nEve left HP\n",
+            [["Ada", "left", "IBM"], ["Bob", "left", "IBM"], ["Eve", "left", "HP"]],
+        ),
         ("Oslo B-LOC\n", [["Oslo"]]),
     ],
 )

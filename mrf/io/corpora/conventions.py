@@ -155,10 +155,11 @@ class Conventions:
             return (
                 "text" if 2 * sum(spaced(word) != word for word in words) > len(words) else "conll"
             )
+        tag_columns = sample.tag_columns()
         if not (has_labels or sample.has_sentences() or sample.width == self.needed):
-            return "text"
+            return "conll" if 1 in tag_columns else "text"
         is_tagged = sample.width == self.needed and all(row[-1].isupper() for row in sample.rows)
-        if is_tagged or sample.has_tag_column() or (is_long and self.needed > 1):
+        if is_tagged or tag_columns or (is_long and self.needed > 1):
             return "conll"
         advice = "give --input-format conll or --input-format text"
         if self.needed > 1:

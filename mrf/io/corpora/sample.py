@@ -116,13 +116,16 @@ class Sample:
         """Whether blank lines part its rows into groups."""
         return 0 < 2 * self.breaks < len(self.rows) - 1
 
-    def has_tag_column(self) -> bool:
-        """Whether a later column, unlike the first, holds a few codes in capitals, such as NN."""
+    def tag_columns(self) -> list[int]:
+        """The later columns that, unlike the first, hold a few codes in capitals, such as NN."""
         first, *others = zip(*(row for row in self.rows if len(row) == self.width), strict=True)
-        return not _most(map(str.isupper, first)) and any(
-            _most(map(str.isupper, column)) and 1 < len(set(column)) < len(column)
-            for column in others
-        )
+        if _most(map(str.isupper, first)):
+            return []
+        return [
+            number
+            for number, column in enumerate(others, 1)
+            if _most(map(str.isupper, column)) and 1 < len(set(column)) < len(column)
+        ]
 
     def is_numbered(self) -> bool:
         """Whether its first column counts the tokens of each sentence."""
