@@ -38,13 +38,18 @@ class TreeDetails:
     def _factor_marginals(self) -> FactorMarginals | None:
         """One run gives them all, so that reading every edge's joint takes linear time."""
         factors = self._query.factors
-        places = starts_of(factors.dense_sizes()[factors.table_ids])
-        spare = self._query.memory_limit - self._tree.memory()
-        if places[-1] > min(_MOST_CACHED_ENTRIES, spare / 8):
+        places = places_in_cache(factors, self._query.memory_limit - self._tree.memory())
+        if places is None:
             return None
         values = np.zeros(places[-1])
         self._tree.marginals(self._query.fixed, values, places)
         return FactorMarginals(factors, values, places)
+
+
+def places_in_cache(factors: Factors, spare_bytes: float) -> Longs | None:
+    """Where each factor's marginal would start, or None if they are too many to keep."""
+    places = starts_of(factors.dense_sizes()[factors.table_ids])
+    return places if places[-1] <= min(_MOST_CACHED_ENTRIES, spare_bytes / 8) else None
 
 
 class FactorMarginals:

@@ -13,16 +13,16 @@ import numpy as np
 
 from mrf.engine.approximate.forests import spanning_forest
 from mrf.engine.factors import Factors, Floats, Ints, Longs, TableKind, starts_of
+from mrf.engine.runs import ranges
 from mrf.errors import ModelError
 from mrf.inference.approximation import Approximation, Iterative, joint_by_conditioning, polished
 from mrf.inference.beliefs import Beliefs, Layout
-from mrf.inference.joints import FactorMarginals
+from mrf.inference.joints import FactorMarginals, places_in_cache
 from mrf.inference.memory import require_memory
 from mrf.inference.query import Query
 from mrf.inference.results import Convergence, Posterior, Solution
 from mrf.inference.softening import softened
 
-_MOST_CACHED_ENTRIES = 2**25
 _GROUP_FACTORS, _GROUP_FACTORS_PER_VARIABLE = 2**12, 16  # that are covered by forests together
 
 
@@ -174,8 +174,8 @@ class _BeliefDetails:
     @cached_property
     def _factor_marginals(self) -> FactorMarginals | None:
         factors = self._query.factors
-        places = starts_of(factors.dense_sizes()[factors.table_ids])
-        if places[-1] > _MOST_CACHED_ENTRIES:
+        places = places_in_cache(factors, self._query.memory_limit)
+        if places is None:
             return None
         return FactorMarginals(factors, self._beliefs.factor_beliefs(places, places[-1]), places)
 
@@ -209,7 +209,7 @@ def _divided(factors: Factors, counts: Longs, forests: int, memory_limit: float)
     sizes, kinds = np.diff(factors.table_starts)[tables], factors.table_kinds[tables]
     starts = starts_of(sizes)
     require_memory(32 * float(starts[-1]), memory_limit, "reweighting the tables")
-    entries = np.arange(starts[-1]) + np.repeat(factors.table_starts[tables] - starts[:-1], sizes)
+    entries = ranges(factors.table_starts[tables], sizes)
     scales = np.repeat(scales, sizes)
     scales[starts[:-1][kinds > TableKind.POTTS] + 1] = 1  # a cap is a distance
     return factors._replace(
