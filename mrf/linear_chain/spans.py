@@ -114,14 +114,3 @@ def guess_scheme(y: Sequence[Sequence[Hashable]]) -> str:
         split_label(labels[span.start])[0] for labels in y for span in find_spans(labels)
     )
     return "IOB1" if firsts["I"] > firsts["B"] else "IOB2"
-
-
-def word_labels(words: Iterable[str]) -> list[str]:
-    """The B, M, E or S of each character of the words.
-
-    Examples
-    --------
-    >>> word_labels(["我", "喜欢", "图书馆"])
-    ['S', 'B', 'E', 'B', 'M', 'E']
-    """
-    return list("".join("S" if len(w) == 1 else f"B{'M' * (len(w) - 2)}E" for w in words if w))

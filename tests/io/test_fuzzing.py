@@ -88,7 +88,8 @@ def use_model(path, rng):
         expected = mrf.log_partition(model, method="enumerate")
         assert mrf.log_partition(model) == pytest.approx(expected)
         mrf.io.write_model(model, other := rng.choice(["out.uai", "out.lg", "out.fg"]))
-        assert mrf.log_partition(mrf.io.read_model(other)) == pytest.approx(expected, abs=1e-9)
+        again = mrf.log_partition(mrf.io.read_model(other))
+        assert abs(again - expected) <= max(1e-9, 4 * abs(np.spacing(expected)))  # it may be huge
 
 
 def use_evidence(path, rng):

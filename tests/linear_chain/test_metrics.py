@@ -5,7 +5,7 @@ import pytest
 
 import mrf
 from mrf.linear_chain import metrics, scorers
-from mrf.linear_chain.spans import find_spans, guess_scheme, mark_spans, word_labels
+from mrf.linear_chain.spans import find_spans, guess_scheme, mark_spans
 
 
 def labellings(prefixes, seed, count=300):
@@ -73,11 +73,7 @@ def test_iob1_begins_only_between_spans_of_one_type():
 
 
 def test_labels_without_a_type_or_without_a_prefix():
-    assert find_spans(word_labels(["ab", "c", "def"]), "bmes") == [
-        (0, 2, ""),
-        (2, 3, ""),
-        (3, 6, ""),
-    ]
+    assert find_spans(list("BESBME"), "bmes") == [(0, 2, ""), (2, 3, ""), (3, 6, "")]
     assert find_spans(["PER", "PER", "O", "LOC"]) == [(0, 2, "PER"), (3, 4, "LOC")]
     assert find_spans(["b_x", "i_x", "o"]) == [(0, 2, "x")]
     assert mark_spans(["O", "B-X"])
