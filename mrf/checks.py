@@ -8,6 +8,8 @@ from typing import Any
 
 from mrf.errors import ModelError
 
+LARGEST_VALUE = 1e30  # of a CRF's features and weights, so that no score or gradient overflows
+
 
 def checked_count(name: str, count: Any, least: int = 0) -> int:
     if not isinstance(count, Integral) or int(count) < least:

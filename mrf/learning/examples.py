@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from mrf.checks import is_missing
+from mrf.checks import LARGEST_VALUE, is_missing
 from mrf.engine.factors import FREE, Factors, Floats, Group, Ints, Longs, starts_of
 from mrf.engine.spans import Span, spans_of
 from mrf.errors import ModelError
 from mrf.model.factor_graph import FactorGraph
 from mrf.model.variables import Variables, brief
 
-LARGEST_FEATURE = 1e30
 _PART_NANOSECONDS = 4e6
 
 
@@ -174,13 +173,13 @@ def _stacked(matrices: Iterable[Any], starts: Longs, noun: str) -> Any:
         values = stack.data
     else:
         values = stack = np.ascontiguousarray(np.concatenate(list(filled.values())))
-    if not -LARGEST_FEATURE <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_FEATURE:
+    if not -LARGEST_VALUE <= values.min(initial=0) <= values.max(initial=0) <= LARGEST_VALUE:
         cells = scipy.sparse.coo_array(stack)
-        wrong = (abs(cells.data) <= LARGEST_FEATURE).argmin()
+        wrong = (abs(cells.data) <= LARGEST_VALUE).argmin()
         number, row = _locate(starts, cells.row[wrong])
         raise ModelError(
             f"example {number}: {noun} {row} has the feature value {cells.data[wrong]}, "
-            f"which must be finite and within ±{LARGEST_FEATURE}"
+            f"which must be finite and within ±{LARGEST_VALUE}"
         )
     return stack
 

@@ -19,6 +19,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from mrf import checks
 from mrf.engine.chain.corpus import Attributes, Corpus
 from mrf.errors import ModelError
 
@@ -37,7 +38,7 @@ cdef enum:
     GROUP = 256  # names that wait to be looked up together
     CACHED_COLUMNS = 4096
 
-cdef double LARGEST_VALUE = 1e30  # so that no score or gradient overflows
+cdef double LARGEST_VALUE = checks.LARGEST_VALUE
 cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
 cdef object ndarray = np.ndarray, empty = np.empty, new_tuple = tuple.__new__
 cdef frozenset NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQef")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.checks import LARGEST_VALUE
 from mrf.engine.chain.corpus import UNKNOWN, Corpus, Targets
 from mrf.engine.factors import Floats
 from mrf.errors import ModelError
@@ -137,6 +138,6 @@ def _checked_weights(given: ArrayLike | None, count: int) -> Floats:
         raise ModelError("sample_weight must be a list with a number for each sequence") from None
     if weights.shape != (count,):
         raise ModelError(f"expected {count} sample weights, got the shape {weights.shape}")
-    for index in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
-        raise ModelError(f"sequence {index}: the weight {weights[index]} is negative or not finite")
+    for index in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_VALUE)))[:1]:
+        raise ModelError(f"sequence {index}: the weight {weights[index]} is not from 0 to 1e30")
     return weights

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mrf.checks import LARGEST_VALUE
 from mrf.engine.chain.chain_scores import Scores
 from mrf.engine.factors import Floats, Longs
 from mrf.errors import ConvergenceWarning, ModelError
@@ -30,7 +31,6 @@ Arguments = tuple[Any, ...]  # of a feature: one label or two, the input and the
 Weighted = Feature | tuple[Feature, float]  # without a weight, it starts at 0
 
 _CALLS_AT_ONCE = 1024
-_LARGEST = 1e30  # of a value or a weight, so that no score overflows
 
 
 class _Values(NamedTuple):
@@ -114,7 +114,7 @@ class ParametricCRF:
     def weights(self, weights: ArrayLike) -> None:
         count = len(self.transition_features) + len(self.state_features)
         values = np.array([_number(w) for w in weights] if np.iterable(weights) else weights)
-        if values.shape != (count,) or not (np.abs(values) <= _LARGEST).all():
+        if values.shape != (count,) or not (np.abs(values) <= LARGEST_VALUE).all():
             raise ModelError(f"expected {count} finite weights up to 1e30, got {brief(weights)}")
         self._weights = values
 
@@ -280,7 +280,7 @@ def _call(kind: str, functions: Sequence[Feature], calls: list[Arguments]) -> Fl
             table[index] = array("d", given)
         except (TypeError, ValueError, OverflowError):
             table[index] = list(map(_number, given))
-    for index, call in np.argwhere(~(np.abs(table) <= _LARGEST))[:1].tolist():
+    for index, call in np.argwhere(~(np.abs(table) <= LARGEST_VALUE))[:1].tolist():
         *labels, x, i = calls[call]
         raise ModelError(
             f"{kind} feature {index} gave {functions[index](*labels, x, i)!r:.40} for "

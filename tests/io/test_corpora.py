@@ -214,6 +214,7 @@ def test_an_empty_file_has_no_sentences(read, name):
         ("a/X b/Y\nc/X d\n", {}, "line 2: expected word/TAG, but found 'd'"),
         ("A\tw=a\nA\tv:1e999\n", {}, "line 2: a value is too large"),
         ("@weight:-1\nA\tw=a\n", {}, "line 1: '@weight:-1' is not a weight"),
+        ("@weight:1e308\nA\tw=a\n", {}, "line 1: '@weight:1e308' is not a weight from 0 to 1e30"),
     ],
 )
 def test_a_fault_is_named(read, content, options, message):

@@ -142,3 +142,5 @@ def test_unequal_numbers_of_sequences(form):
         CRF().fit(form([[{}]]), form([["A"]] * 3))
     with pytest.raises(mrf.ModelError, match="sequence 0: the weight -1"):
         CRF().fit(form([[{}]]), form([["A"]]), sample_weight=form([-1]))
+    with pytest.raises(mrf.ModelError, match=r"sequence 0: the weight 1e\+308 is not from 0"):
+        CRF().fit(form([[{}]]), form([["A"]]), sample_weight=form([1e308]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mrf.checks import LARGEST_VALUE
 from mrf.engine.chain.corpus import Attributes, Corpus
 from mrf.engine.factors import Floats, Ints
 from mrf.engine.string_table import StringTable
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _ESCAPE = re.compile(r"\\([\\:])")
 _WEIGHT = re.compile(rb"@weight:(?<![^\n]@weight:)([^\t\n]*)\t?")
-_LARGEST_VALUE = 1e30  # as for the items that a CRF takes in Python
 
 
 class CrfsuiteBlock(Block):
@@ -52,12 +51,12 @@ class CrfsuiteBlock(Block):
 
     def _weight(self, line: int, text: bytes) -> float:
         try:
-            if 0 <= (weight := float(text.strip() or 1)) < math.inf:
+            if 0 <= (weight := float(text.strip() or 1)) <= LARGEST_VALUE:
                 return weight
         except ValueError:
             pass
         declaration = f"@weight:{text.decode()}"
-        raise self.piece.error(line, f"{declaration!r:.60} is not a weight of 0 or more")
+        raise self.piece.error(line, f"{declaration!r:.60} is not a weight from 0 to 1e30")
 
     def _check(self) -> None:
         for token in np.flatnonzero(np.diff(self._attribute_starts) == 0):
@@ -65,7 +64,7 @@ class CrfsuiteBlock(Block):
                 cause = "a label and its attributes have tabs between them"
                 raise self.piece.error(self._lines[token], cause)
         if (values := self._parsed.values) is not None:
-            for attribute in np.flatnonzero(np.abs(values) > _LARGEST_VALUE)[:1]:
+            for attribute in np.flatnonzero(np.abs(values) > LARGEST_VALUE)[:1]:
                 line = int(self._parsed.starts.searchsorted(attribute, "right")) - 1
                 raise self.piece.error(line, "a value is too large; the most is 1e30")
 
