@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrf.archive import Archive, decode_name, encode_name, open_archive, write_archive
+from mrf.checks import LARGEST_VALUE
 from mrf.engine.factors import FREE, Floats, Ints
 from mrf.engine.spans import Span
 from mrf.errors import IntractableError, ModelError
@@ -24,7 +25,7 @@ from mrf.inference import methods, questions
 from mrf.inference.loopy import LoopyBP, TreeReweighted
 from mrf.inference.memory import DEFAULT_MEMORY_LIMIT, require_memory
 from mrf.learning.estimator import Estimator
-from mrf.learning.examples import LARGEST_FEATURE, Examples
+from mrf.learning.examples import Examples
 from mrf.learning.graph_loss import GraphLoss, Layout
 from mrf.learning.normalisers import Method, check_method, checked_limits, is_narrow
 from mrf.learning.optimiser import Settings
@@ -187,9 +188,7 @@ class GraphCRF(Estimator):
         count = len(self.classes_)
         for name, shape in ("node_weights_", (count,)), ("edge_weights_", (count, count)):
             weights = getattr(self, name)
-            if not (
-                count and weights.shape[1:] == shape and np.all(abs(weights) < LARGEST_FEATURE)
-            ):
+            if not (count and weights.shape[1:] == shape and np.all(abs(weights) < LARGEST_VALUE)):
                 raise ModelError(f"{name} must be finite, with the shape {shape} for each feature")
 
     def _checked(self, X: Iterable[Any]) -> Examples:
