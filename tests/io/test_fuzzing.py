@@ -89,7 +89,7 @@ def use_model(path, rng):
         assert mrf.log_partition(model) == pytest.approx(expected)
         mrf.io.write_model(model, other := rng.choice(["out.uai", "out.lg", "out.fg"]))
         again = mrf.log_partition(mrf.io.read_model(other))
-        assert abs(again - expected) <= max(1e-9, 4 * abs(np.spacing(expected)))  # it may be huge
+        assert again == pytest.approx(expected, abs=1e-9, rel=1e-15)  # a huge one's last digit
 
 
 def use_evidence(path, rng):
