@@ -130,9 +130,13 @@ class Factors(NamedTuple):
             sizes[self.table_ids[structured]] = self.structured_shapes(structured).prod(axis=0)
         return sizes
 
+    def factor_sizes(self) -> Longs:
+        """The same for each factor's table."""
+        return self.dense_sizes()[self.table_ids]
+
     def dense_entries(self) -> float:
         """The entries of all factors if none were structured or shared."""
-        return float(self.dense_sizes()[self.table_ids].sum(dtype=float))
+        return float(self.factor_sizes().sum(dtype=float))
 
     def structured_shapes(self, factors: Longs) -> Longs:
         """The numbers of rows, and of columns, of some factors on pairs."""

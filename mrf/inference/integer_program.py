@@ -123,7 +123,7 @@ def table_columns(factors: Factors, reached: float) -> tuple[Longs, Longs, Float
 
     An entry that alone loses more than the score `reached` does gets no column.
     """
-    sizes = np.diff(factors.table_starts)[factors.table_ids]
+    sizes = factors.factor_sizes()
     owners, entries = items_of(sizes)
     logs = factors.values[factors.table_starts[factors.table_ids][owners] + entries]
     peaks = np.maximum.reduceat(logs, starts_of(sizes)[:-1])

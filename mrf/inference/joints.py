@@ -48,7 +48,7 @@ class TreeDetails:
 
 def places_in_cache(factors: Factors, spare_bytes: float) -> Longs | None:
     """Where each factor's marginal would start, or None if they are too many to keep."""
-    places = starts_of(factors.dense_sizes()[factors.table_ids])
+    places = starts_of(factors.factor_sizes())
     return places if places[-1] <= min(_MOST_CACHED_ENTRIES, spare_bytes / 8) else None
 
 

@@ -41,7 +41,7 @@ def _levelled(query: Query, peaks: dict[int, float]) -> Query:
     pairs = factors.table_ids[deep] + 1j * heights  # which sort faster than rows
     _, firsts, pair_ids = np.unique(pairs, return_index=True, return_inverse=True)
     chosen = deep[firsts]
-    sizes = factors.dense_sizes()[factors.table_ids[chosen]]
+    sizes = factors.factor_sizes()[chosen]
     require_memory(24 * sizes.sum(dtype=float), query.memory_limit, "levelling huge log weights")
     starts = starts_of(factors.cardinalities)
     logs = pruning.restrict_tables(factors, starts, np.ones(starts[-1], bool), chosen, sizes.sum())

@@ -146,7 +146,7 @@ def _covariances(factors: Factors, rows: Rows) -> scipy.sparse.csr_array:
     """Of the tables' entries with the variables' contrasts, if the variables were independent."""
     distributions = frequencies(factors.cardinalities, rows)
     shares, state_starts = np.concatenate(distributions), starts_of(factors.cardinalities)
-    sizes = np.diff(factors.table_starts)[factors.table_ids]
+    sizes = factors.factor_sizes()
     owners, rest = items_of(sizes)
     entries = factors.table_starts[factors.table_ids][owners] + rest
     arities, chances, cells = factors.arities[owners], np.ones(len(rest)), []

@@ -127,8 +127,10 @@ cdef class ItemEncoder:
             self.fail("expected a list of tokens, not one dict: X is a list of such lists")
         if hasattr(sequence, "itertuples"):  # a DataFrame, with a row for each token
             return sequence.rename(columns=str).to_dict("records")
-        if getattr(sequence, "ndim", None) == 2 and is_numeric(self.as_array(sequence)):
-            return self.as_array(sequence)
+        if getattr(sequence, "ndim", None) == 2:
+            matrix = self.as_array(sequence)
+            if is_numeric(matrix):
+                return matrix
         try:
             return iter(sequence.items() if type(sequence).__name__ == "ItemSequence" else sequence)
         except TypeError:

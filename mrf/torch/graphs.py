@@ -103,7 +103,7 @@ class _LogPartition(NamedTuple):
 
 def _unshared(factors: Factors) -> Factors:
     """The same scopes, each with a dense table of its own."""
-    arities, sizes = factors.arities, factors.dense_sizes()[factors.table_ids]
+    arities, sizes = factors.arities, factors.factor_sizes()
     zeros = np.zeros(sizes.sum())
     return Factors.ragged(factors.cardinalities, arities, factors.scope_variables, sizes, zeros)
 

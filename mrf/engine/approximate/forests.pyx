@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from mrf.engine.adjacency cimport Adjacency
 from mrf.engine.buffers cimport flags, ints
 from mrf.engine.factor_view cimport FactorView, arity_of, scope_of, view_factors
-from mrf.engine.union_find cimport leader_of
+from mrf.engine.union_find cimport leader_of, unite
 
 import numpy as np
 
@@ -66,8 +66,7 @@ def spanning_forest(factors, fixed, order):
                     last_factor[root] = factor
             for axis in range(arity_of(&view, factor) if chosen[index] else 0):
                 if given[scope[axis]] < 0:
-                    root = leader_of(parents, scope[axis])
                     if joined >= 0:
-                        parents[max(root, joined)] = min(root, joined)
-                    joined = parents[root]
+                        unite(parents, joined, scope[axis])
+                    joined = scope[axis]
     return chosen_array
